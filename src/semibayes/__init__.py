@@ -1,0 +1,35 @@
+"""Bayesian semiparametric regression."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from semibayes.errors import FitWarning, InputError
+
+if TYPE_CHECKING:
+    from semibayes.fitting.mean import fit_mean as fit_mean
+    from semibayes.fitting.quantile import fit_quantile as fit_quantile
+    from semibayes.settings import Prior as Prior
+    from semibayes.settings import Sampling as Sampling
+    from semibayes.tables import read_table as read_table
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `semibayes --help` imports no numerical library.
+_HOMES = {
+    "Prior": "settings",
+    "Sampling": "settings",
+    "fit_mean": "fitting.mean",
+    "fit_quantile": "fitting.quantile",
+    "read_table": "tables",
+}
+__all__ = ["FitWarning", "InputError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'semibayes' has no attribute {name!r}")
+    return getattr(import_module(f"semibayes.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
