@@ -1,0 +1,93 @@
+"""The tables that users hold in memory: pandas, polars, Arrow, or a dict of arrays."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.errors import InputError, suggestion
+from semibayes.tables.columns import typed_column
+from semibayes.tables.table import Table
+
+
+def select(data: Any, names: Iterable[str], factors: Collection[str] = ()) -> Table:
+    """The named columns, typed, with missing values kept. Those in `factors` are factors whatever they hold."""
+    wanted = list(dict.fromkeys(names))
+    frame = as_frame(data, wanted)
+    keys = _find(frame.columns.tolist(), wanted)
+    columns = {name: typed_column(name, frame[key], name in factors) for name, key in zip(wanted, keys, strict=True)}
+    return Table(columns, frame.index)
+
+
+def as_frame(data: Any, names: list[str] | None = None) -> pd.DataFrame:
+    """Any supported table as a pandas frame. With `names`, the other columns need not be converted."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        return _from_arrays(data, list(data) if not names else _find(list(data), names))
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return pd.DataFrame(data)
+    if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
+        return pd.DataFrame(data)
+    if isinstance(data, str | os.PathLike):
+        raise InputError("The data must be a table, not text or a path: read a file with read_table(path).")
+    return _from_other_library(data, names)
+
+
+def _find(keys: list[Any], names: list[str]) -> list[Any]:
+    """The key of each name, as a frame's keys need not be text."""
+    known = [str(key) for key in keys]
+    for name in names:
+        if name not in known:
+            raise InputError(f"The data have no column {name!r}. {suggestion(name, known)}")
+        if known.count(name) > 1:
+            raise InputError(f"The column name {name!r} is repeated in the data: rename all but one.")
+    return [keys[known.index(name)] for name in names]
+
+
+def _from_arrays(data: Mapping[Any, Any], keys: list[Any]) -> pd.DataFrame:
+    """Rows are matched by position. A single value stands for every row."""
+    arrays = {key: _array(key, data[key]) for key in keys if not pd.api.types.is_scalar(data[key])}
+    lengths = {len(array): key for key, array in arrays.items()}
+    if len(lengths) > 1:
+        found = ", ".join(f"{key!r} has {length:,}" for length, key in lengths.items())
+        raise InputError(f"The columns differ in length: {found}.")
+    unused = (len(value) for value in data.values() if pd.api.types.is_list_like(value) and np.ndim(value))
+    index = pd.RangeIndex(next(iter(lengths or unused), 1 if data else 0))
+    return pd.DataFrame({key: arrays.get(key, data[key]) for key in keys}, index=index, copy=False)
+
+
+def _array(key: Any, values: Any) -> Any:
+    if isinstance(values, pd.Series):
+        return values.array
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64:
+        return values
+    if hasattr(values, "to_pandas"):
+        values = values.to_pandas()
+    try:
+        return pd.Series(values).array
+    except (TypeError, ValueError):
+        raise InputError(f"Column {key!r} must be a one-dimensional array, with one value for each row.") from None
+
+
+def _from_other_library(data: Any, names: list[str] | None) -> pd.DataFrame:
+    import narwhals
+
+    try:
+        table = narwhals.from_native(data)
+    except TypeError:
+        raise InputError(
+            f"The data must be a pandas, polars or Arrow table, or a dict of arrays, not a {type(data).__name__}."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"The table cannot be used: {error}") from None
+    if names:
+        table = table.select(*_find(table.collect_schema().names(), names))
+    frame = (table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_pandas()
+    for name, dtype in frame.dtypes.items():
+        # These libraries list unordered categories as they meet them, which would tie a fit to the rows' order.
+        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+            frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
+    return frame
