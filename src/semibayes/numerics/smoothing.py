@@ -1,0 +1,65 @@
+"""The prior on a model's coordinates, and the update of its smoothing parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from semibayes.numerics.precision import Precision
+
+_LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """b ~ N(mean, 1 / (fixed + sum of penalties[j] / delta[j]^2)), flat where that precision is zero.
+
+    Each log delta has the log density `power * log delta - rate / delta^2 - log(1 + (delta / reach)^2)`, which
+    holds both the half-Cauchy (power 1, rate 0) and the inverse gamma on delta^2 (power -2a, rate b, no reach).
+    """
+
+    penalties: np.ndarray
+    fixed: np.ndarray
+    mean: np.ndarray
+    power: np.ndarray
+    rate: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def half_cauchy(cls, penalties: np.ndarray, reach: float | np.ndarray) -> "Shrinkage":
+        count, size = penalties.shape
+        return cls(penalties, np.zeros(size), np.zeros(size), np.ones(count), np.zeros(count), np.full(count, reach))
+
+    def precision(self, log_delta: np.ndarray) -> np.ndarray:
+        return self.fixed + np.exp(-2 * log_delta) @ self.penalties
+
+    def log_density(self, log_delta: np.ndarray) -> np.ndarray:
+        """Of each log delta, up to a constant."""
+        variance = np.exp(2 * log_delta)
+        return self.power * log_delta - self.rate / variance - np.log1p(variance / self.reach**2)
+
+    def step(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
+        """A Fellner-Schall move of each log delta towards the mode of its marginal posterior."""
+        variance = np.exp(2 * log_delta)
+        shares, freedom = self._freedom(log_delta, posterior)
+        rise = (self.penalties @ (coefficients - self.mean) ** 2 + 2 * self.rate) / variance + np.maximum(self.power, 0)
+        fall = shares @ freedom + 2 * variance / (variance + self.reach**2) + np.maximum(-self.power, 0)
+        # The plain move assumes that the data settle each coordinate or say nothing of it, and so falls short.
+        stride = 1 + shares @ (freedom * (1 - freedom)) / (fall + 1)
+        move = 0.5 * stride * np.log((rise + 1e-12) / (fall + 1e-12))
+        return np.minimum(np.maximum(move, -_LONGEST_STEP), _LONGEST_STEP)
+
+    def log_delta_variances(self, log_delta: np.ndarray, posterior: Precision) -> np.ndarray:
+        """Roughly, each log delta's posterior variance at its mode."""
+        shares, freedom = self._freedom(log_delta, posterior)
+        return 1 / (2 * shares**2 @ freedom**2 + 4 * self.rate * np.exp(-2 * log_delta) + 1)
+
+    def smoothing_uncertainty(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
+        """A matrix F such that F F' is what not knowing delta adds to the covariance, to first order."""
+        weights = 2 * np.exp(-2 * log_delta) * np.sqrt(self.log_delta_variances(log_delta, posterior))
+        return posterior.solve((self.penalties * (coefficients - self.mean)).T * weights)
+
+    def _freedom(self, log_delta: np.ndarray, posterior: Precision) -> tuple[np.ndarray, np.ndarray]:
+        """Each penalty's share in each coordinate's prior precision, and each coordinate's degrees of freedom."""
+        parts = self.penalties * np.exp(-2 * log_delta)[:, None]
+        precision = self.fixed + parts.sum(axis=0)
+        return parts / np.maximum(precision, 1e-300), np.maximum(1 - precision * posterior.variances, 0)
