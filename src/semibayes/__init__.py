@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from semibayes.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
+    from semibayes.examples import example as example
     from semibayes.fitting.mean import fit_mean as fit_mean
     from semibayes.fitting.quantile import fit_quantile as fit_quantile
     from semibayes.settings import Prior as Prior
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Prior": "settings",
     "Sampling": "settings",
+    "example": "examples",
     "fit_mean": "fitting.mean",
     "fit_quantile": "fitting.quantile",
     "read_table": "tables",

@@ -81,7 +81,9 @@ def _sum(node: Node) -> tuple[_Terms, bool | None]:
             intercept = adding == inner
         if adding:
             _add(terms, found)
-        elif not all([terms.pop(key, None) for key in found]):
+        elif found.keys() & terms.keys():
+            terms = {key: term for key, term in terms.items() if key not in found}
+        elif found:
             raise InputError(
                 f"'- {part.label}' removes a term that does not come before it. For a difference, write I(a - b)."
             )
@@ -147,7 +149,7 @@ def _products(left: _Terms, right: _Terms, node: Node) -> _Terms:
         for second in right.values():
             if not (isinstance(first, Linear) and isinstance(second, Linear)):
                 raise InputError(
-                    f"In {node.label}, only linear terms can interact. For a curve that varies with z, write s(u, by=z)."
+                    f"In {node.label}, only linear terms can interact. For a varying curve, write s(u, by=z)."
                 )
             variables = tuple(dict.fromkeys(first.variables + second.variables))
             products.setdefault(frozenset(variables), Linear(variables))

@@ -1,5 +1,6 @@
 """One pandas column as numbers, times or a factor."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,9 @@ import pandas as pd
 
 from semibayes.errors import InputError, listing, warn
 from semibayes.tables import spelling
+from semibayes.tables.misreads import refuse_misread, row_name
 from semibayes.tables.table import Column, Factor, Numbers, Times
 
-MAX_NUMERIC_LEVELS = 20
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
@@ -47,19 +48,18 @@ def _from_objects(name: str, series: pd.Series, codes: np.ndarray, distinct: np.
     if kind == "time":
         hours = [time.hour + time.minute / 60 + (time.second + time.microsecond / 1e6) / 3600 for time in distinct]
         return Times(np.append(hours, np.nan)[codes] / 24)
+    if kind in ("date", "datetime") and (dates := spelling.dates_in_format(distinct, "ISO8601")) is not None:
+        return _times(dates.take(codes, fill_value=pd.NaT))
     labels = _labels(distinct)
-    if kind in ("date", "datetime") or spelling.all_dates(labels):
-        written = distinct if kind in ("date", "datetime") else labels
-        times = spelling.standard_dates(written)
-        if times is None:
-            raise InputError(spelling.date_problem(name, labels))
-        return _times(times.take(codes, fill_value=pd.NaT))
-    _refuse_misread(name, series.index, codes, labels)
+    written = np.array([bool(label.strip()) for label in labels])
+    readings = spelling.date_readings([label.strip() for label in labels if label.strip()])
+    if len(readings) == 1:
+        positions = np.append(np.where(written, written.cumsum() - 1, -1), -1)
+        return _times(readings[0].take(positions[codes], fill_value=pd.NaT))
+    if not written.any():
+        return Numbers(np.full(len(codes), np.nan))
+    refuse_misread(name, series.index, codes, labels)
     return _factor(name, codes, labels)
-
-
-def _row(index: pd.Index, position: int) -> str:
-    return f"row {position + 1} (index {index[position]})"
 
 
 def _numbers(name: str, series: pd.Series) -> Numbers:
@@ -69,7 +69,7 @@ def _numbers(name: str, series: pd.Series) -> Numbers:
     if infinite.any():
         position = int(infinite.argmax())
         raise InputError(
-            f"Column {name!r} has an infinite value, {values[position]}, in {_row(series.index, position)}. "
+            f"Column {name!r} has an infinite value, {values[position]}, in {row_name(series.index, position)}. "
             "Correct it, or make it missing."
         )
     return Numbers(values)
@@ -82,10 +82,10 @@ def _times(times: pd.DatetimeIndex) -> Times:
 
 
 def _labels(values: Any) -> list[str]:
-    return [value if type(value) is str else _label(value) for value in values]
+    return [unicodedata.normalize("NFC", value if type(value) is str else label_of(value)) for value in values]
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     """One text for a value however it is stored: 1, 1.0 and "1" are the same level."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -109,32 +109,10 @@ def _factor(name: str, codes: np.ndarray, labels: list[str], sort: bool = True) 
 def _warn_of_twins(name: str, levels: list[str]) -> None:
     groups: dict[str, list[str]] = {}
     for level in levels:
-        groups.setdefault("".join(level.casefold().split()), []).append(level)
+        plain = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".\0")
+        groups.setdefault(plain, []).append(level)
     if len(groups) < len(levels):
         twins = [level for group in groups.values() if len(group) > 1 for level in group]
-        warn(f"Column {name!r} has levels that differ only in case or spacing, and are kept apart: {listing(twins)}.")
-
-
-def _refuse_misread(name: str, index: pd.Index, codes: np.ndarray, labels: list[str]) -> None:
-    """Stop text that was meant as numbers or dates from becoming a factor."""
-    for meant, pattern in (("dates", spelling.DATE_LIKE), ("numbers", spelling.NUMBER_LIKE)):
-        alike = np.array([bool(pattern.fullmatch(label.strip())) for label in labels])
-        if not alike.any():
-            continue
-        stray = ~alike & np.array([bool(label.strip()) for label in labels])
-        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
-        rows = counts[alike | stray].sum()
-        many = alike.sum() > max(min(MAX_NUMERIC_LEVELS, rows / 2), stray.sum())
-        if stray.any():
-            culprits, refuse = stray, many or counts[alike].sum() >= 0.9 * rows
-            cause = f"holds {meant}, but {{row}} has {{value}}. Correct that cell or leave it empty"
-        else:
-            odd = alike & np.array([not spelling.PLAIN_NUMBER.fullmatch(label.strip()) for label in labels])
-            culprits, refuse = (odd, True) if odd.any() else (alike, many)
-            cause = "holds numbers as text, such as {value} in {row}. " + (
-                spelling.NUMBER_ADVICE if odd.any() else "Convert it to numbers"
-            )
-        if refuse:
-            position = int(np.append(culprits, False)[codes].argmax())
-            cause = cause.format(row=_row(index, position), value=repr(labels[codes[position]]))
-            raise InputError(f"Column {name!r} {cause}; or, if these are categories, write factor({name}).")
+        warn(
+            f"Column {name!r} has levels that differ only in case or spacing (or a final stop), and stay apart: {listing(twins)}."
+        )

@@ -1,0 +1,123 @@
+"""Columns of text cells, typed. A doubtful column stays text, and is refused only if a formula uses it."""
+
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from semibayes.tables import spelling
+
+_GLANCE = 200  # cells tried first, so that a pattern which fails costs next to nothing
+_MARKS = {".", ","}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How the user says that a file is written."""
+
+    decimal: str | None = None
+    date_format: str | None = None
+    missing: Collection[str] = ()
+    not_missing: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class _Numerals:
+    """A column's cells without their units, and the decimal marks under which all of them are numbers."""
+
+    cells: pa.ChunkedArray
+    marks: set[str]
+    percent: bool
+
+
+def typed_columns(columns: list[pa.ChunkedArray], conventions: Conventions, separator: str = "") -> list[pd.Series]:
+    """The columns of one file together, as they share a decimal mark. Cells come with their ends trimmed."""
+    labels = [_blanked(column, (*spelling.MISSING, *conventions.missing), conventions) for column in columns]
+    values = [_blanked(column, spelling.MISSING_AMONG_VALUES, conventions) for column in labels]
+    numerals = [_numerals(column) for column in values]
+    shown = {mark for column in numerals if len(column.marks) == 1 for mark in column.marks}
+    if conventions.decimal or (separator == "," and "." in shown):
+        shown = {conventions.decimal or "."}
+    typed = []
+    for text, cells, digits in zip(labels, values, numerals, strict=True):
+        column = None
+        if cells.null_count < len(cells) or text.null_count == len(text):
+            column = _dates(cells, conventions.date_format) if conventions.date_format else None
+            if column is None:
+                column = _numbers(digits, shown, separator) if digits.marks else _truths_or_dates(cells)
+        typed.append(text.to_pandas() if column is None else column)
+    return typed
+
+
+def tidy_name(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def _blanked(cells: pa.ChunkedArray, words: Collection[str], conventions: Conventions) -> pa.ChunkedArray:
+    blank = pc.is_in(cells, pa.array(["", *(word for word in words if word not in conventions.not_missing)]))
+    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
+
+
+def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    parts = (cells[:_GLANCE], cells)
+    return all(pc.all(pc.match_substring_regex(part, f"^(?:{pattern})$"), min_count=0).as_py() for part in parts)
+
+
+def _contains(cells: pa.ChunkedArray, text: str) -> bool:
+    return bool(pc.any(pc.match_substring(cells, text)).as_py())
+
+
+def _numerals(cells: pa.ChunkedArray) -> _Numerals:
+    first = cells[pc.index(cells.is_valid(), True).as_py()].as_py() if cells.null_count < len(cells) else "0"
+    if not spelling.NUMBER_LIKE.fullmatch(first) and "inf" not in first.lower():
+        return _Numerals(cells, set(), False)
+    unit = next((sign for sign in f"%{spelling.CURRENCIES}" if sign in first), None)
+    if unit and _all_match(cells, f"[^{unit}]*[{unit}][^{unit}]*"):
+        cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, ""))
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.replace_substring(cells, "−", "-")
+    return _Numerals(cells, {mark for mark in _MARKS if _all_match(cells, spelling.number_pattern(mark))}, unit == "%")
+
+
+def _numbers(column: _Numerals, shown: set[str], separator: str) -> pd.Series | None:
+    """`shown` holds the decimal marks that the file's columns prove, which settle cells such as 1,234."""
+    cells, marks = column.cells, column.marks & (shown or _MARKS)
+    if len(marks) == 2:
+        if _contains(cells, ",") or (_contains(cells, ".") and (separator == ";" or shown)):
+            return None
+        marks = {"."}
+    if not marks:
+        return None
+    if marks == {","}:
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
+    if not _all_match(cells, "[0-9.eE-]*"):
+        cells = pc.replace_substring_regex(cells, f"^[+]|[,{spelling.GROUPING}]", "")
+    if column.percent:
+        return cells.cast(pa.float64()).to_pandas() / 100
+    if not _all_match(cells, "-?[0-9]+") or (cells.null_count and _all_match(cells, "-?[0-9]{1,15}")):
+        return cells.cast(pa.float64()).to_pandas()
+    # Long identifiers would run together as floats.
+    if not _all_match(cells, "-?[0-9]{1,18}"):
+        return None
+    return cells.cast(pa.int64()).to_pandas(
+        types_mapper={pa.int64(): pd.Int64Dtype()}.get if cells.null_count else None
+    )
+
+
+def _truths_or_dates(cells: pa.ChunkedArray) -> pd.Series | None:
+    if _all_match(cells, "(?i:true|false)"):
+        truths = pc.equal(pc.utf8_lower(cells), "true").to_pandas()
+        return truths.astype("boolean") if cells.null_count else truths
+    return _dates(cells, None) if _all_match(cells, ".*[0-9].*") else None
+
+
+def _dates(cells: pa.ChunkedArray, date_format: str | None) -> pd.Series | None:
+    distinct = pc.unique(cells).drop_null()
+    labels = distinct.to_pylist()
+    readings = [spelling.dates_in_format(labels, date_format)] if date_format else spelling.date_readings(labels)
+    if not labels or len(readings) != 1 or readings[0] is None:
+        return None
+    return pd.Series(readings[0].take(pc.index_in(cells, distinct).fill_null(-1).to_numpy(), fill_value=pd.NaT))

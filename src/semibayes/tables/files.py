@@ -1,0 +1,143 @@
+"""Reading a file of any supported kind."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from semibayes.errors import InputError
+from semibayes.tables.cells import Conventions
+from semibayes.tables.delimited import read_delimited
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_LABELLED = (".dta", ".sav", ".zsav")
+_Words = str | float | Iterable[str | float]
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+    date_format: str | None = None,
+    missing: _Words = (),
+    not_missing: _Words = (),
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, Stata or SPSS file into a pandas frame.
+
+    The options are needed only where a file is ambiguous, and the error then names the one to give.
+
+    encoding: of the text, if not UTF-8: "cp1252", "gb18030", "utf-16" and so on.
+    sheet: a workbook's sheet, by name or by number from 1.
+    separator: the character between cells.
+    decimal: the decimal mark, "." or ",".
+    header_row: the row of column names, counted from 1.
+    date_format: as for `strptime`, such as "%d/%m/%Y".
+    missing: further words or codes that mean a missing value, such as -999.
+    not_missing: words that are labels here, such as "NA" for North America.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"read_table needs the path of a file, not a {type(path).__name__}.")
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    _check_options(encoding, separator, decimal, header_row, date_format)
+    conventions = Conventions(decimal, date_format, _words(missing), _words(not_missing))
+    file = Path(os.path.expanduser(path))
+    kind = file.suffix.lower()
+    try:
+        _check_file(file)
+        if sheet is not None and kind not in _WORKBOOKS:
+            raise InputError("It is not a workbook, so it has no sheets.")
+        if kind in _WORKBOOKS:
+            from semibayes.tables.workbooks import read_workbook
+
+            frame = read_workbook(file, sheet, header_row, conventions)
+        elif kind in _PARQUET:
+            frame = _read_parquet(file)
+        elif kind in _LABELLED:
+            frame = _read_labelled(file, encoding)
+        else:
+            frame = read_delimited(file, encoding, separator, header_row, conventions)
+    except InputError as error:
+        raise InputError(f"Cannot read '{path}'. {error}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has exceptions of its own for a damaged file
+        cause = getattr(error, "strerror", None) or f"It may be damaged, or of another kind than its name says: {error}"
+        raise InputError(f"Cannot read '{path}'. {cause}") from error
+    return _without_codes(frame, list(conventions.missing)) if conventions.missing else frame
+
+
+def _check_options(
+    encoding: str | None, separator: str | None, decimal: str | None, header_row: int | None, date_format: str | None
+) -> None:
+    if separator is not None and (
+        not isinstance(separator, str) or len(separator.encode()) != 1 or separator in '"\r\n'
+    ):
+        raise InputError(f"The separator must be one character, such as ';', or the word 'tab', not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if header_row is not None and (not isinstance(header_row, int) or header_row < 1):
+        raise InputError(f"The header row is counted from 1, so it cannot be {header_row!r}.")
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, TypeError, UnicodeError):
+        raise InputError(f"There is no encoding {encoding!r}. Usual ones are cp1252, gb18030 and utf-16.") from None
+    if date_format is not None:
+        try:
+            usable = "%" in date_format
+            pd.to_datetime(["?"], format=date_format, errors="coerce")
+        except Exception:  # a ValueError, or the regular expression's own error
+            usable = False
+        if not usable:
+            raise InputError(f"The date format must be like '%d/%m/%Y', not {date_format!r}.")
+
+
+def _check_file(file: Path) -> None:
+    if not file.exists():
+        raise InputError("There is no such file.")
+    if not file.is_file():
+        raise InputError("It is a folder or a pipe, not a file.")
+    if not file.stat().st_size:
+        raise InputError("The file is empty.")
+
+
+def _words(words: _Words) -> tuple[str, ...]:
+    return tuple(map(str, words)) if isinstance(words, Iterable) and not isinstance(words, str) else (str(words),)
+
+
+def _without_codes(frame: pd.DataFrame, words: list[str]) -> pd.DataFrame:
+    """Codes are matched by value too, so that -999 covers -999.0 and files that store numbers."""
+    codes: list[str | float] = list(words)
+    for word in words:
+        with suppress(ValueError):
+            codes.append(float(word))
+    for position, (_, column) in enumerate(list(frame.items())):
+        if column.dtype.kind not in "bMm" and (coded := column.isin(codes)).any():
+            frame.isetitem(position, column.mask(coded).array)
+    return frame
+
+
+def _read_parquet(file: Path) -> pd.DataFrame:
+    frame = pd.read_parquet(file)
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+
+
+def _read_labelled(file: Path, encoding: str | None) -> pd.DataFrame:
+    """Stata and SPSS. A column is a factor if each of its values has a label; otherwise the labels are only notes."""
+    import pyreadstat
+
+    read = pyreadstat.read_dta if file.suffix.lower() == ".dta" else pyreadstat.read_sav
+    frame, metadata = read(str(file), encoding=encoding, dates_as_pandas_datetime=True)
+    for name, labels in metadata.variable_value_labels.items():
+        codes = sorted(frame[name].dropna().unique())
+        if all(code in labels for code in codes):
+            levels = list(dict.fromkeys(labels[code] for code in codes))
+            frame[name] = pd.Categorical(frame[name].map(labels), levels)
+    return frame
