@@ -25,4 +25,8 @@ def inline(function: Function) -> Function:
 def doubles(values: np.ndarray) -> np.ndarray:
     """The one array type that kernels are compiled for: a read-only or strided array would compile them again."""
     flags = values.flags
-    return values if flags.c_contiguous and flags.writeable and values.dtype == float else np.array(values, float, order="C")
+    return (
+        values
+        if flags.c_contiguous and flags.writeable and values.dtype == float
+        else np.array(values, float, order="C")
+    )

@@ -53,7 +53,9 @@ class Shrinkage:
         shares, freedom = self._freedom(log_delta, posterior)
         return 1 / (2 * shares**2 @ freedom**2 + 4 * self.rate * np.exp(-2 * log_delta) + 1)
 
-    def smoothing_uncertainty(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
+    def smoothing_uncertainty(
+        self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision
+    ) -> np.ndarray:
         """A matrix F such that F F' is what not knowing delta adds to the covariance, to first order."""
         weights = 2 * np.exp(-2 * log_delta) * np.sqrt(self.log_delta_variances(log_delta, posterior))
         return posterior.solve((self.penalties * (coefficients - self.mean)).T * weights)

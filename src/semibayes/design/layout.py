@@ -1,0 +1,127 @@
+"""The design's columns as learnt from the training rows, and their replay on any others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design.blocks import Block, CurveBlock, LinearBlock, RandomBlock, Values
+from semibayes.design.sample import offset_of
+from semibayes.design.variables import evaluate, missing_rows, numbers, select_for
+from semibayes.errors import InputError, listing, warn
+from semibayes.formula import Formula
+from semibayes.numerics.rows import RowMatrix
+from semibayes.tables import Column, Factor, Table, Times
+
+_ROWS_IN_CACHE = 4096
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """A user's rows in a layout's terms. All but `index` and `complete` are for the complete rows alone."""
+
+    index: pd.Index
+    complete: np.ndarray
+    values: Values  # a random intercept's unseen levels are -1
+    offset: np.ndarray | float
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Column 0 is all ones. The engines see the first `width` columns; `local()` curves' grids follow them."""
+
+    formula: Formula
+    levels: dict[str, tuple[str, ...]]  # of each factor variable, by label
+    zones: dict[str, str | None]  # of each column of times, by name
+    linear: tuple[LinearBlock, ...]
+    curves: tuple[CurveBlock, ...]
+    random: tuple[RandomBlock, ...]
+    locals: tuple[CurveBlock, ...]
+    width: int
+    full_width: int
+
+    @property
+    def grouping(self) -> RandomBlock | None:
+        """The random intercept that has no columns."""
+        return next((block for block in self.random if block.first is None), None)
+
+    def rows(self, values: Values, count: int, with_locals: bool = True) -> RowMatrix:
+        blocks: list[Block] = [*self.linear, *self.curves, *self.random, *(self.locals if with_locals else ())]
+        head = -(-(1 + sum(block.size for block in self.linear if not block.runs)) // 4)
+        first_runs = np.cumsum([head, *(block.runs for block in blocks)]).tolist()
+        out = RowMatrix.zeros(count, first_runs[-1], self.full_width if with_locals else self.width)
+        for start in range(0, count, _ROWS_IN_CACHE):
+            span = slice(start, start + _ROWS_IN_CACHE)
+            part, some = out.take(span), {label: column[span] for label, column in values.items()}
+            part.values[:, 0, 0] = 1
+            part.starts[:, :head] = 4 * np.arange(head)
+            for block, run in zip(blocks, first_runs, strict=False):
+                block.fill(some, part, run)
+        return out
+
+    def select(self, data: Any, outcomes: bool = False) -> Table:
+        """The columns that a prediction needs, typed as they were in training."""
+        variables = self.formula.predictors + (self.formula.outcomes if outcomes else ())
+        table = select_for(data, variables, self.levels)
+        return Table({name: self.on_clock(name, column) for name, column in table.columns.items()}, table.index)
+
+    def replay(self, table: Table) -> NewRows:
+        """Code a selected table as the training rows were, and say where a curve has to be continued."""
+        complete = ~missing_rows(table)
+        kept = table if complete.all() else table.take(np.flatnonzero(complete))
+        variables = {variable.label: evaluate(variable, kept) for variable in self.formula.predictors}
+        values = {label: self._coded(label, column) for label, column in variables.items()}
+        self.warn_beyond((*self.curves, *self.locals), values)
+        return NewRows(table.index, complete, values, offset_of(self.formula, variables))
+
+    def warn_beyond(self, blocks: tuple[CurveBlock, ...], values: Values) -> None:
+        splines = {
+            label: spline for block in blocks for label, spline in zip(block.covariates, block.splines, strict=True)
+        }
+        for label, spline in splines.items():
+            low, high = spline.breaks[[0, -1]]
+            slack = 1e-9 * (high - low)
+            count = np.count_nonzero((values[label] < low - slack) | (values[label] > high + slack))
+            if count and not spline.cyclic:
+                ends = " to ".join(
+                    f"{end:g}" if isinstance(end, float) else str(end) for end in self.shown(label, [low, high])
+                )
+                warn(
+                    f"{label!r} is outside the training range ({ends}) in {count:,} of the rows. "
+                    "There its curves are extrapolated: they continue as straight lines."
+                )
+
+    def shown(self, label: str, values: Any) -> Any:
+        """A covariate's values as the user knows them: times as times."""
+        if label not in self.zones:
+            return values
+        times = pd.to_datetime(np.round(np.asarray(values) * 86400e3), unit="ms")
+        zone = self.zones[label]
+        return times if zone is None else times.tz_localize(zone, np.ones(len(times), bool), "shift_forward")
+
+    def on_clock(self, name: str, column: Column) -> Column:
+        """A column of new rows, checked to hold times if it did in training, and in the same zone."""
+        if isinstance(column, Times) != (name in self.zones) and not column.missing.all():
+            was, now = ("dates or times", "does not") if name in self.zones else ("no dates or times", "does")
+            raise InputError(f"The column {name!r} held {was} when the model was fitted, but here it {now}.")
+        zone = self.zones.get(name)
+        if not isinstance(column, Times) or zone is None or column.zone in (None, zone):
+            return column
+        local = pd.to_datetime(np.round(column.values * 86400e3), unit="ms")
+        moved = local.tz_localize(column.zone, np.ones(len(local), bool)).tz_convert(zone).tz_localize(None)
+        return Times(((moved - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(), zone)
+
+    def _coded(self, label: str, column: Column) -> np.ndarray:
+        if label not in self.levels:
+            return numbers(column, label, "The fitted model")
+        assert isinstance(column, Factor)
+        known = {level: code for code, level in enumerate(self.levels[label])}
+        codes = np.array([known.get(level, -1) for level in column.levels], np.int32)[column.codes]
+        if (codes < 0).any() and any(label in block.factors for block in self.linear):
+            unseen = [column.levels[code] for code in np.unique(column.codes[codes < 0])]
+            raise InputError(
+                f"{label!r} has the level {listing(unseen, 5)}, which the fit never saw. "
+                f"The known levels are {listing(self.levels[label], 50)}."
+            )
+        return codes

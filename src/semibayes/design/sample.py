@@ -1,0 +1,139 @@
+"""The rows that a fit uses, and the values of the formula's variables on them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from semibayes.design.variables import evaluate, missing_rows, numbers, select_for
+from semibayes.errors import InputError, listing
+from semibayes.formula import Formula, Variable
+from semibayes.tables import Column, Factor, Table, select
+
+_FLAGS = {"false": 0.0, "true": 1.0}
+
+
+@dataclass(frozen=True)
+class Sample:
+    table: Table  # the formula's columns, on the rows used
+    positions: np.ndarray | None  # of those rows in the user's table, unless all are used
+    variables: dict[str, Column]  # the right side's, by label
+    response: np.ndarray
+    offset: np.ndarray | float
+    observed: np.ndarray | None  # False where the response is censored
+    weights: np.ndarray | None  # positive, with mean 1
+    clusters: np.ndarray | None  # int32, numbered from 0 with no gaps
+    incomplete: int
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    @property
+    def target(self) -> np.ndarray:
+        """The response less any offsets."""
+        return self.response - self.offset
+
+    @property
+    def cluster_count(self) -> int:
+        return 0 if self.clusters is None else int(self.clusters.max()) + 1
+
+
+def training_sample(formula: Formula, data: Any, weights: str | None = None, cluster: str | None = None) -> Sample:
+    """Drop the rows that are incomplete in the formula's columns, or have no weight."""
+    table = select_for(data, (*formula.outcomes, *formula.predictors))
+    complete = ~missing_rows(table)
+    row_weights = None if weights is None else _weights(data, weights, complete)
+    used = complete if row_weights is None else complete & (row_weights > 0)
+    _check_some_rows(table, complete, used)
+    positions = None if used.all() else np.flatnonzero(used)
+    if positions is not None:
+        table = table.take(positions)
+    if row_weights is not None:
+        row_weights = row_weights[used] / row_weights[used].max()
+        row_weights /= row_weights.mean()
+    variables = {variable.label: _without_unused(evaluate(variable, table)) for variable in formula.predictors}
+    sample = Sample(
+        table=table,
+        positions=positions,
+        variables=variables,
+        response=response_of(formula, table),
+        offset=offset_of(formula, variables),
+        observed=None if formula.event is None else events_of(formula.event, table) == 1,
+        weights=row_weights,
+        clusters=None if cluster is None else _clusters(data, cluster, used),
+        incomplete=int((~complete).sum()),
+    )
+    if np.ptp(sample.target) == 0:
+        raise InputError(f"The response {formula.response.label!r} is constant over the {len(sample):,} rows used.")
+    return sample
+
+
+def response_of(formula: Formula, table: Table) -> np.ndarray:
+    return numbers(evaluate(formula.response, table), formula.response.label, "The response")
+
+
+def offset_of(formula: Formula, variables: dict[str, Column]) -> np.ndarray | float:
+    return sum((numbers(variables[offset.label], offset.label, "An offset") for offset in formula.offsets), 0.0)
+
+
+def events_of(event: Variable, table: Table) -> np.ndarray:
+    """1 where the event was seen, 0 where the time is censored."""
+    column = evaluate(event, table)
+    if isinstance(column, Factor) and all(level.casefold() in _FLAGS for level in column.levels):
+        return np.array([*(_FLAGS[level.casefold()] for level in column.levels), np.nan])[column.codes]
+    values = numbers(column, event.label, "Surv()'s event")
+    others = np.unique(values[(values != 0) & (values != 1) & ~np.isnan(values)])
+    if len(others):
+        raise InputError(
+            f"The event {event.label!r} must be 1 where it was seen and 0 where the time is censored, "
+            f"but it holds {listing([f'{value:g}' for value in others], 5)}."
+        )
+    return values
+
+
+def _without_unused(column: Column) -> Column:
+    if not isinstance(column, Factor):
+        return column
+    seen = np.bincount(column.codes, minlength=len(column.levels)) > 0
+    if seen.all():
+        return column
+    levels = tuple(level for level, kept in zip(column.levels, seen, strict=True) if kept)
+    return Factor((np.cumsum(seen, dtype=np.int32) - np.int32(1))[column.codes], levels)
+
+
+def _check_some_rows(table: Table, complete: np.ndarray, used: np.ndarray) -> None:
+    if not len(table):
+        raise InputError("The data have no rows.")
+    if not complete.any():
+        gaps = {name: column.missing.sum() for name, column in table.columns.items()}
+        counts = ", ".join(f"{name!r} lacks {count:,}" for name, count in gaps.items() if count)
+        raise InputError(f"None of the {len(table):,} rows is complete in the formula's columns: {counts}.")
+    if not used.any():
+        raise InputError("The weights are zero in every complete row.")
+
+
+def _named_column(data: Any, argument: str, name: str, needed: np.ndarray, as_factor: bool) -> Column:
+    if not isinstance(name, str):
+        raise InputError(f"{argument} must be the name of a column, not a {type(name).__name__}.")
+    table = select(data, [name], [name] if as_factor else [])
+    if len(table) != len(needed):
+        raise InputError(f"The {argument} column {name!r} has {len(table):,} rows, and the others {len(needed):,}.")
+    absent = table.columns[name].missing & needed
+    if absent.any():
+        raise InputError(f"The {argument} column {name!r} is missing at index {table.index[absent.argmax()]}.")
+    return table.columns[name]
+
+
+def _weights(data: Any, name: str, needed: np.ndarray) -> np.ndarray:
+    values = numbers(_named_column(data, "weights", name, needed, as_factor=False), name, "weights")
+    if (values < 0).any():
+        raise InputError(f"The weights in {name!r} must not be negative, but one is {np.nanmin(values):g}.")
+    return values
+
+
+def _clusters(data: Any, name: str, used: np.ndarray) -> np.ndarray:
+    column = _without_unused(_named_column(data, "cluster", name, used, as_factor=True).take(used))
+    assert isinstance(column, Factor)
+    if len(column.levels) < 2:
+        raise InputError(f"The cluster column {name!r} has one value only; clustered intervals need many clusters.")
+    return column.codes

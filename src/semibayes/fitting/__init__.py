@@ -1,0 +1,1 @@
+"""The public fit functions, which join the stages."""

@@ -1,0 +1,70 @@
+"""A user's prior on the linear coefficients, by position."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design import Spec
+from semibayes.errors import InputError, listing, suggestion
+from semibayes.settings import Prior
+
+
+@dataclass(frozen=True)
+class LinearPrior:
+    """A normal prior on the linear coefficients at `positions`. The others are flat."""
+
+    positions: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+def checked_prior(prior: Any) -> Prior:
+    if prior is not None and not isinstance(prior, Prior):
+        raise InputError(f"prior must be a semibayes.Prior, not a {type(prior).__name__}.")
+    return Prior() if prior is None else prior
+
+
+def linear_prior(prior: Prior, spec: Spec) -> LinearPrior:
+    first = int(spec.layout.formula.intercept)
+    slopes = list(spec.linear_names[first:])
+    covariance = None
+    if prior.cov is not None:
+        covered, covariance = _covariance(prior.cov, slopes)
+    else:
+        covered = list(prior.sd) if isinstance(prior.sd, Mapping) else slopes * (prior.sd is not None)
+    means = prior.mean if isinstance(prior.mean, Mapping) else dict.fromkeys(covered, prior.mean or 0.0)
+    for name in (*covered, *means):
+        if name not in slopes:
+            reason = "The intercept takes no prior." if name == "Intercept" else suggestion(name, slopes)
+            raise InputError(f"The prior names {name!r}, which is not a linear coefficient that it can cover. {reason}")
+        if name not in covered:
+            raise InputError(f"The prior has a mean for {name!r} but no sd.")
+    if covariance is None:
+        sds = [prior.sd[name] if isinstance(prior.sd, Mapping) else prior.sd for name in covered]
+        covariance = np.diag(np.array(sds, float) ** 2)
+    positions = np.array([first + slopes.index(name) for name in covered], int)
+    order = positions.argsort()
+    mean = np.array([means.get(name, 0.0) for name in covered], float)
+    return LinearPrior(positions[order], mean[order], covariance[np.ix_(order, order)])
+
+
+def _covariance(given: Any, slopes: list[str]) -> tuple[list[str], np.ndarray]:
+    """A plain matrix is in the order of the coefficients; a frame names the ones that it covers."""
+    covered = slopes
+    if isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex):
+        covered = list(given.columns)
+        given = given.loc[covered] if set(given.index) == set(covered) else given
+    try:
+        matrix = np.atleast_2d(np.array(given, float))
+    except (TypeError, ValueError):
+        raise InputError("The prior's cov must be a matrix of numbers.") from None
+    if matrix.shape != (len(covered), len(covered)):
+        raise InputError(f"The prior's cov has the shape {matrix.shape}, but it must cover {listing(covered)}.")
+    with np.errstate(all="ignore"):
+        correlation = matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+    if not np.allclose(correlation, correlation.T) or np.linalg.eigvalsh(correlation).min() <= 1e-14:
+        raise InputError("The prior's cov must be symmetric and positive definite.")
+    return covered, matrix

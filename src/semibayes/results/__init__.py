@@ -1,0 +1,1 @@
+"""A specification and a posterior to tables, checks and comparisons."""

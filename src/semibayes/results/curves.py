@@ -1,0 +1,71 @@
+"""Finding a fit's curves by name, and the points at which to show them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from semibayes.design import Curve, Spec
+from semibayes.design.blocks import Values
+from semibayes.design.variables import numbers
+from semibayes.errors import InputError, suggestion
+from semibayes.results.estimates import COLUMNS, unclashed
+from semibayes.tables import select
+
+_CURVE_POINTS = 101
+_SURFACE_POINTS = 31
+
+
+@dataclass(frozen=True)
+class CurvePoints:
+    curves: tuple[Curve, ...]  # one, or one for each level of a factor `by`
+    values: Values
+    labels: dict[str, Any]  # table columns, with an entry for each curve and then each point
+    width: int
+
+    def matrix(self, derivative: bool = False) -> np.ndarray:
+        return np.vstack([curve.matrix(self.values, self.width, derivative) for curve in self.curves])
+
+
+def find_curves(spec: Spec, name: str) -> tuple[Curve, ...]:
+    """A term's curves, or the one for a level, as in `s(x, by=g)[a]`."""
+    for tidy in (str, lambda text: "".join(str(text).replace("`", "").split())):
+        found = tuple(curve for curve in spec.curves if tidy(name) in (tidy(curve.name), tidy(curve.block.name)))
+        if found:
+            return found
+    raise InputError(f"The fit has no curve {name!r}. {suggestion(name, [curve.block.name for curve in spec.curves])}")
+
+
+def curve_points(spec: Spec, name: str, at: Any = None) -> CurvePoints:
+    """`at` is values of the covariate, or a table with a column for each covariate; left out, it is a grid."""
+    curves, layout = find_curves(spec, name), spec.layout
+    block = curves[0].block
+    if at is None:
+        count = _CURVE_POINTS if len(block.splines) == 1 else _SURFACE_POINTS
+        axes = np.meshgrid(*(np.linspace(s.breaks[0], s.breaks[-1], count) for s in block.splines), indexing="ij")
+        values = {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
+    else:
+        values = _given_points(spec, curves[0], at)
+        layout.warn_beyond((block,), values)
+    count = len(values[block.covariates[0]])
+    shown = {label: layout.shown(label, np.tile(column, len(curves))) for label, column in values.items()}
+    if block.by is not None and block.levels:
+        shown = {block.by: np.repeat(np.array([block.levels[c.level] for c in curves], object), count), **shown}
+    labels: dict[str, Any] = {}
+    for label, column in shown.items():
+        labels[unclashed(label, (*COLUMNS, "tau", *labels))] = column
+    return CurvePoints(curves, values, labels, layout.full_width)
+
+
+def _given_points(spec: Spec, curve: Curve, at: Any) -> Values:
+    covariates = curve.block.covariates
+    if not isinstance(at, dict) and not hasattr(at, "columns"):
+        if len(covariates) > 1:
+            raise InputError(f"For {curve.block.name}, at must be a table with the columns {' and '.join(covariates)}.")
+        at = {covariates[0]: at}
+    values = {}
+    for label, column in select(at, covariates).columns.items():
+        values[label] = numbers(spec.layout.on_clock(label, column), label, "at")
+        if np.isnan(values[label]).any():
+            raise InputError(f"at has a missing value of {label!r}.")
+    return values

@@ -1,0 +1,170 @@
+"""What every fit can do, whichever model it is of and however many quantiles it has."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design import Sample, Spec, training_sample
+from semibayes.errors import InputError, listing
+from semibayes.numerics.posterior import Draws, Posterior, normal_draws
+from semibayes.results import summary
+from semibayes.results.curves import curve_points
+from semibayes.results.estimates import Estimates, combine, critical_value, unclashed
+from semibayes.results.prediction import inverse_of, prediction_table, predictions
+from semibayes.results.printout import Printout
+from semibayes.settings import check_choice
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The rows that a fit came from, in counts and column names."""
+
+    rows: int
+    incomplete: int
+    censored: int
+    weights: str | None
+    cluster: str | None
+    cluster_count: int
+
+    @classmethod
+    def of(cls, sample: Sample, weights: str | None, cluster: str | None) -> "Origin":
+        censored = 0 if sample.observed is None else int((~sample.observed).sum())
+        return cls(len(sample), sample.incomplete, censored, weights, cluster, sample.cluster_count)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Fit:
+    spec: Spec
+    posterior: Posterior
+    origin: Origin
+    taus: tuple[float, ...] | None = None  # rising; None for a mean fit
+    doubts: tuple[str, ...] = ()  # the warnings that fitting drew
+    sample: Sample | None = field(default=None, metadata={"saved": False})  # the training rows, in memory only
+
+    @property
+    def formula(self) -> str:
+        return self.spec.layout.formula.text
+
+    def coef(self, level: float = 0.95) -> pd.DataFrame:
+        """The linear coefficients."""
+        estimates = combine(self.posterior, self.spec.linear_map, level)
+        return estimates.table(self.taus, {"term": np.array(self.spec.linear_names, object)})
+
+    def curve(self, name: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """One term's curve on a grid, or at the values given. A surface takes a table of both covariates."""
+        points = curve_points(self.spec, name, at)
+        return combine(self.posterior, points.matrix(), level).table(self.taus, points.labels)
+
+    def random_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each group's intercept, for every `(1 | g)`."""
+        blocks, posterior = self.spec.layout.random, self.posterior
+        if not blocks or posterior.groups is None:
+            raise InputError("The formula has no random intercept, such as (1 | g).")
+        variances, moments = posterior.covariance.diagonal(axis1=1, axis2=2), []
+        for block in blocks:
+            if block.first is None:
+                shape = (len(posterior.mean), len(block.levels))
+                moments.append(
+                    [np.broadcast_to(part, shape) for part in (posterior.groups.mean, posterior.groups.variance)]
+                )
+            else:
+                moments.append(
+                    [part[:, block.first : block.first + block.size] for part in (posterior.mean, variances)]
+                )
+        mean, variance = np.concatenate(moments, axis=2)
+        terms, groups = np.array([(block.name, group) for block in blocks for group in block.levels], object).T
+        estimates = Estimates.symmetric(mean, variance, critical_value(posterior, level))
+        return estimates.table(self.taus, {"term": terms, "group": groups})
+
+    def predict(self, data: Any, level: float = 0.95, *, scale: str = "formula") -> pd.DataFrame:
+        """The quantiles or the mean at each row, with an interval for that quantity itself. Quantiles never cross.
+
+        `scale="original"` undoes a log or square root on the formula's left side, for quantiles.
+        """
+        check_choice("scale", scale, ("formula", "original"))
+        layout = self.spec.layout
+        if scale == "original" and self.taus is None and not isinstance(layout.formula.response.expression, str):
+            raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
+        new = layout.replay(layout.select(data))
+        values = predictions(self.spec, self.posterior, self.taus, new, level)
+        if scale == "original":
+            inverse = inverse_of(layout.formula.response)
+            values[1] = (inverse(values[0] + values[1]) - inverse(values[0] - values[1])) / 2
+            values[[0, 2, 3]] = inverse(values[[0, 2, 3]])
+        return prediction_table(values, self.taus, new.index)
+
+    def covariance(self, kind: str = "default", *, tau: float | None = None) -> pd.DataFrame:
+        """The linear coefficients' covariance. For several quantiles and no `tau`, the rows are by (tau, term)."""
+        check_choice("kind", kind, ("default",))
+        names, linear = list(self.spec.linear_names), self.spec.linear_map
+        tables = [
+            pd.DataFrame(linear @ covariance @ linear.T, names, names) for covariance in self.posterior.covariance
+        ]
+        if tau is None and len(tables) > 1:
+            return pd.concat(tables, keys=self.taus, names=["tau", "term"])
+        return tables[0 if tau is None else self.tau_index(tau)]
+
+    def draws(self) -> dict[str, np.ndarray]:
+        """Arrays with axes (tau, chain, draw, ...), in the data's units. They are not joint across tau.
+
+        A fit without MCMC gives draws from its normal approximation.
+        """
+        spec, draws = self.spec, self.raw_draws()
+        named = dict(zip(spec.linear_names, np.moveaxis(draws.coefficients @ spec.linear_map.T, -1, 0), strict=True))
+        for block in (*spec.layout.curves, *spec.layout.locals):
+            maps = [
+                curve.coefficient_map(spec.layout.full_width) for curve in spec.curves if curve.block.name == block.name
+            ]
+            levels = [draws.coefficients @ matrix.T for matrix in maps]
+            named[unclashed(block.name, named)] = np.stack(levels, axis=3) if block.levels else levels[0]
+        if draws.delta2 is not None:
+            for index, name in enumerate(spec.penalty_names):
+                named[unclashed(f"delta2[{name}]", named)] = draws.delta2[..., index] * spec.penalty_units[index]
+        if draws.sigma is not None:
+            named[unclashed("sigma", named)] = draws.sigma.copy()
+        return named
+
+    def summary(self, level: float = 0.95) -> Printout:
+        title, facts, notes = self.description()
+        return Printout(
+            title,
+            (*summary.data_facts(self), *facts),
+            tuple(summary.estimate_tables(self, level)),
+            (*summary.curve_notes(self), *notes, *self.doubts),
+        )
+
+    def description(self) -> tuple[str, list[tuple[str, str]], list[str]]:
+        """The summary's title, and the facts and notes that are particular to the model."""
+        raise NotImplementedError
+
+    def raw_draws(self) -> Draws:
+        posterior = self.posterior
+        if posterior.draws is not None:
+            return posterior.draws
+        moments = enumerate(zip(posterior.mean, posterior.covariance, strict=True))
+        draws = np.array([normal_draws(mean, covariance, 4000, seed) for seed, (mean, covariance) in moments])
+        # Mirrored pairs go to different chains, so that each chain is an independent sample.
+        return Draws(draws.reshape(len(draws), 1000, 4, -1).swapaxes(1, 2))
+
+    def tau_index(self, tau: float) -> int:
+        for index, fitted in enumerate(self.taus or ()):
+            if isinstance(tau, int | float | np.number) and abs(fitted - tau) < 1e-9:
+                return index
+        raise InputError(
+            f"tau={tau!r} was not fitted. "
+            + (f"The quantiles are {listing(self.taus, 25)}." if self.taus else "This is a mean fit.")
+        )
+
+    def rows(self, data: Any = None) -> Sample:
+        """The complete rows of `data`, or else the training rows, which a loaded fit does not have."""
+        if data is not None:
+            return training_sample(self.spec.layout.formula, data, self.origin.weights, self.origin.cluster)
+        if self.sample is None:
+            raise InputError("A saved fit holds no training rows. Pass them as data=.")
+        return self.sample
+
+    def __repr__(self) -> str:
+        quantiles = "" if self.taus is None else f", tau={list(self.taus)}"
+        return f"<{type(self).__name__} {self.formula!r}{quantiles}, {self.origin.rows:,} rows>"

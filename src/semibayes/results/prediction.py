@@ -1,0 +1,117 @@
+"""The fitted quantiles or mean at new rows, a bounded number of rows at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design import Spec
+from semibayes.design.blocks import Values
+from semibayes.design.layout import NewRows
+from semibayes.errors import InputError
+from semibayes.formula import Call, Variable
+from semibayes.numerics.posterior import Posterior, Spread
+from semibayes.numerics.rows import RowMatrix
+from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws
+
+_CHUNK = 16384
+_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda values: 10**values,
+    "log1p": np.expm1,
+    "sqrt": lambda values: np.maximum(values, 0) ** 2,
+}
+
+
+def predictions(
+    spec: Spec, posterior: Posterior, taus: tuple[float, ...] | None, new: NewRows, level: float, ordered: bool = True
+) -> np.ndarray:
+    """(COLUMNS, input row, tau), missing at incomplete rows. `ordered` sorts the quantiles so that none cross."""
+    critical = critical_value(posterior, level)
+    out = np.full((4, len(new.index), len(posterior.mean)), np.nan)
+    positions = np.flatnonzero(new.complete)
+    for start in range(0, len(positions), _CHUNK):
+        span = slice(start, start + _CHUNK)
+        values = {label: column[span] for label, column in new.values.items()}
+        rows = spec.layout.rows(values, len(positions[span]))
+        part = Estimates.symmetric(*_moments(spec, posterior, rows, values), critical).values
+        if posterior.exact_draws and posterior.draws is not None and posterior.groups is None:
+            dense = rows.dense()
+            for index, draws in enumerate(posterior.draws.coefficients):
+                part[2:, index] = interval_of_draws(dense, draws.reshape(-1, rows.width), level)
+        shift = new.offset[span] if isinstance(new.offset, np.ndarray) else new.offset
+        if taus is not None and spec.layout.random:
+            shift = shift + _population_shift(spec, posterior, taus, rows, values)
+        part[[0, 2, 3]] += shift
+        if ordered and part.shape[1] > 1:
+            part[1] = np.take_along_axis(part[1], part[0].argsort(axis=0), axis=0)
+            part[[0, 2, 3]] = np.sort(part[[0, 2, 3]], axis=1)
+        out[:, positions[span]] = part.transpose(0, 2, 1)
+    return out
+
+
+def prediction_table(values: np.ndarray, taus: tuple[float, ...] | None, index: pd.Index) -> pd.DataFrame:
+    columns = {} if taus is None else {"tau": np.tile(taus, len(index))}
+    columns |= dict(zip(COLUMNS, values.reshape(4, -1), strict=True))
+    return pd.DataFrame(columns, index if values.shape[2] == 1 else index.repeat(values.shape[2]), copy=False)
+
+
+def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
+    """What undoes the left side's transform. Quantiles carry over exactly, as the transform is increasing."""
+    expression = response.expression
+    if isinstance(expression, str):
+        return lambda values: values
+    if not isinstance(expression, Call) or expression.function not in _INVERSES:
+        raise InputError(f"The original scale needs a response in {', '.join(_INVERSES)}, not {response.label!r}.")
+    return _INVERSES[expression.function]
+
+
+def row_scales(spread: Spread, rows: RowMatrix) -> np.ndarray:
+    return np.exp(np.clip(rows.times(spread.log_scale), *spread.limits))
+
+
+def unseen_variance(spec: Spec, posterior: Posterior, values: Values) -> np.ndarray:
+    """For each row, the variance between groups, summed over the random intercepts that never saw its group."""
+    variances = np.median(posterior.delta2, axis=0)
+    return np.sum(
+        [variances[spec.penalty_names.index(b.name)] * (values[b.group] < 0) for b in spec.layout.random], axis=0
+    )
+
+
+def mixed_quantiles(spread: Spread, probabilities: np.ndarray, scales: np.ndarray, between: np.ndarray) -> np.ndarray:
+    """(probability, row): quantiles of `scales` times the common error plus a group effect with SD `between`."""
+    assert spread.group_shape is not None
+    evenly = (np.arange(200) + 0.5) / 200
+    errors, groups = (np.interp(evenly, spread.levels, law) for law in (spread.errors, spread.group_shape))
+    shares = between / (between + scales)
+    grid = np.linspace(shares.min(), shares.max(), 17 if np.ptp(shares) else 1)
+    table = np.array([np.quantile(np.add.outer((1 - share) * errors, share * groups), probabilities) for share in grid])
+    return np.array([np.interp(shares, grid, column) for column in table.T]) * (between + scales)
+
+
+def _moments(spec: Spec, posterior: Posterior, rows: RowMatrix, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.array([rows.times(coefficients) for coefficients in posterior.mean])
+    variance = np.array([rows.row_variances(covariance) for covariance in posterior.covariance])
+    if spec.layout.grouping is not None and posterior.groups is not None:
+        codes = values[spec.layout.grouping.group]
+        seen, groups = codes >= 0, np.maximum(codes, 0)
+        mean += seen * posterior.groups.mean[:, groups]
+        cross = np.array([rows.times(covariance, groups) for covariance in posterior.groups.covariance])
+        variance += seen * (posterior.groups.variance[:, groups] + 2 * cross)
+    return mean, variance
+
+
+def _population_shift(
+    spec: Spec, posterior: Posterior, taus: tuple[float, ...], rows: RowMatrix, values: Values
+) -> np.ndarray:
+    """From the quantile within a typical group to the quantile over all groups, at rows whose group is new."""
+    between = np.sqrt(unseen_variance(spec, posterior, values))
+    shift, unseen = np.zeros((len(taus), len(rows))), between > 0
+    if unseen.any():
+        spread = posterior.spread
+        assert spread is not None
+        scales = row_scales(spread, rows)[unseen]
+        within = np.interp(taus, spread.levels, spread.errors)[:, None] * scales
+        shift[:, unseen] = mixed_quantiles(spread, np.array(taus), scales, between[unseen]) - within
+    return shift
