@@ -120,4 +120,4 @@ def _dates(cells: pa.ChunkedArray, date_format: str | None) -> pd.Series | None:
     readings = [spelling.dates_in_format(labels, date_format)] if date_format else spelling.date_readings(labels)
     if not labels or len(readings) != 1 or readings[0] is None:
         return None
-    return pd.Series(readings[0].take(pc.index_in(cells, distinct).fill_null(-1).to_numpy(), fill_value=pd.NaT))
+    return pd.Series(readings[0].array.take(pc.index_in(cells, distinct).fill_null(-1).to_numpy(), allow_fill=True))

@@ -1,6 +1,7 @@
 """One pandas column as numbers, times or a factor."""
 
 import unicodedata
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,9 @@ def typed_column(name: str, series: pd.Series, as_factor: bool) -> Column:
         if dtype.kind in "fiu":
             return _numbers(name, series)
         if dtype.kind == "M":
-            return _times(pd.DatetimeIndex(series))
+            return _times(series)
         if dtype.kind == "m":
-            return Numbers((series / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan))
+            return Numbers(pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D"))
         if isinstance(dtype, pd.PeriodDtype):
             return _times(pd.PeriodIndex(series).to_timestamp())
     try:
@@ -49,13 +50,13 @@ def _from_objects(name: str, series: pd.Series, codes: np.ndarray, distinct: np.
         hours = [time.hour + time.minute / 60 + (time.second + time.microsecond / 1e6) / 3600 for time in distinct]
         return Times(np.append(hours, np.nan)[codes] / 24)
     if kind in ("date", "datetime") and (dates := spelling.dates_in_format(distinct, "ISO8601")) is not None:
-        return _times(dates.take(codes, fill_value=pd.NaT))
+        return _times(dates.array.take(codes, allow_fill=True))
     labels = _labels(distinct)
     written = np.array([bool(label.strip()) for label in labels])
     readings = spelling.date_readings([label.strip() for label in labels if label.strip()])
     if len(readings) == 1:
         positions = np.append(np.where(written, written.cumsum() - 1, -1), -1)
-        return _times(readings[0].take(positions[codes], fill_value=pd.NaT))
+        return _times(readings[0].array.take(positions[codes], allow_fill=True))
     if not written.any():
         return Numbers(np.full(len(codes), np.nan))
     refuse_misread(name, series.index, codes, labels)
@@ -75,10 +76,20 @@ def _numbers(name: str, series: pd.Series) -> Numbers:
     return Numbers(values)
 
 
-def _times(times: pd.DatetimeIndex) -> Times:
+def _times(values: Any) -> Times:
+    times = pd.DatetimeIndex(values)
     clock = (times if times.tz is None else times.tz_localize(None)).to_numpy()
     days = (clock - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    return Times(days, None if times.tz is None else str(times.tz))
+    return Times(days, None if times.tz is None else _zone_name(str(times.tz)))
+
+
+def _zone_name(name: str) -> str | None:
+    """Some libraries' zones print as no name that pandas can read back."""
+    try:
+        pd.Timestamp(0, tz=name)
+    except (KeyError, ValueError):
+        return None
+    return name
 
 
 def _labels(values: Any) -> list[str]:
@@ -87,6 +98,8 @@ def _labels(values: Any) -> list[str]:
 
 def label_of(value: Any) -> str:
     """One text for a value however it is stored: 1, 1.0 and "1" are the same level."""
+    if isinstance(value, Decimal):
+        return format(value.normalize(), "f")
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if isinstance(value, np.datetime64 | pd.Timestamp):
@@ -113,6 +126,4 @@ def _warn_of_twins(name: str, levels: list[str]) -> None:
         groups.setdefault(plain, []).append(level)
     if len(groups) < len(levels):
         twins = [level for group in groups.values() if len(group) > 1 for level in group]
-        warn(
-            f"Column {name!r} has levels that differ only in case or spacing (or a final stop), and stay apart: {listing(twins)}."
-        )
+        warn(f"Column {name!r} has levels that differ only in case, spacing or a final stop: {listing(twins)}.")

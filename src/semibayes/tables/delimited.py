@@ -82,7 +82,10 @@ def _split(stream: IO[str], separator: str, header: int, width: int) -> list[pa.
         line = re.search(r"fields in line (\d+)", str(error))
         cause = f"Line {line[1]} has more cells than the header's {width}" if line else "A quote is never closed"
         raise InputError(f"{cause}. {_SEPARATOR_ADVICE}") from None
-    columns = [pc.utf8_trim_whitespace(pa.chunked_array(pa.array(grid.pop(i))))[1:].fill_null("") for i in list(grid)]
+    columns = [pa.chunked_array(pa.array(column)) for _, column in grid.items()]
+    del grid  # so that each column is freed as it is trimmed
+    for position, column in enumerate(columns):
+        columns[position] = pc.utf8_trim_whitespace(column[1:].fill_null(""))
     spare = pc.index(pc.not_equal(columns.pop(), ""), True).as_py()
     if spare >= 0:
         raise InputError(f"Row {spare + 1} of the data has more cells than the header's {width}. {_SEPARATOR_ADVICE}")

@@ -27,6 +27,8 @@ def find_header(rows: Sequence[Sequence[str]], header_row: int | None) -> int:
     usual = {column for column, count in counts.items() if 2 * count >= len(lower)} or set(counts)
     wide = [p for p in used if len(usual - filled[p]) <= 1 and (len(filled[p]) > 2 or max(usual) in filled[p])]
     header = (wide or used)[0]
+    if header and len(filled[header - 1]) > 1 and _heads_numbers(rows, header - 1):
+        return header - 1  # a header with fewer names than the rows have cells
     # Notes such as "Exported, 2024" or a row of group names may be as wide as a narrow table.
     for position in wide[1:]:
         apart = not filled[position - 1] and len(filled[header]) <= 2
@@ -36,9 +38,12 @@ def find_header(rows: Sequence[Sequence[str]], header_row: int | None) -> int:
     return header
 
 
+def _only_words(row: Sequence[str]) -> bool:
+    return not any(spelling.NUMBER_LIKE.fullmatch(cell) or cell in spelling.MISSING for cell in row)
+
+
 def _heads_numbers(rows: Sequence[Sequence[str]], position: int) -> bool:
-    words = not any(spelling.NUMBER_LIKE.fullmatch(cell) or cell in spelling.MISSING for cell in rows[position])
-    return words and any(spelling.NUMBER_LIKE.fullmatch(cell) for row in rows[position + 1 :][:1] for cell in row)
+    return _only_words(rows[position]) and position + 1 < len(rows) and not _only_words(rows[position + 1])
 
 
 def assemble(names: Sequence[str], columns: Sequence[pd.Series]) -> pd.DataFrame:

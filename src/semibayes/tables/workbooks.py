@@ -23,7 +23,8 @@ def read_workbook(
 ) -> pd.DataFrame:
     with path.open("rb") as stream:
         book = CalamineWorkbook.from_filelike(stream)
-        grid = _only_table(book) if sheet is None else _grid(book, _sheet_name(book.sheet_names, str(sheet)))
+        sheets = _visible_sheets(book) if sheet is None else [_sheet_name(book.sheet_names, str(sheet))]
+        grid = _only_table({name: _grid(book, name, merges=path.suffix.lower() != ".ods") for name in sheets})
     header = find_header([list(map(_text, row)) for row in grid[: header_row or SAMPLE_ROWS]], header_row)
     names = [tidy_name(_text(cell)) for cell in grid[header]]
     rows = [row for row in grid[header + 1 :] if any(map(_text, row))]
@@ -37,8 +38,15 @@ def read_workbook(
     return assemble(names, [columns[position] for position in range(len(names))])
 
 
-def _grid(book: CalamineWorkbook, name: str) -> _Grid:
-    return book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+def _grid(book: CalamineWorkbook, name: str, merges: bool) -> _Grid:
+    """A cell merged down several rows, as a group's label often is, stands in each of them."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    grid: _Grid = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+        for row in grid[top + 1 : bottom + 1]:
+            if left == right < len(row):
+                row[left] = grid[top][left]
+    return grid
 
 
 def _sheet_name(names: list[str], wanted: str) -> str:
@@ -48,13 +56,13 @@ def _sheet_name(names: list[str], wanted: str) -> str:
     return known[wanted]
 
 
-def _only_table(book: CalamineWorkbook) -> _Grid:
-    """Hidden sheets and sheets of notes are passed over."""
-    grids = {
-        sheet.name: _grid(book, sheet.name)
-        for sheet in book.sheets_metadata
-        if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
-    }
+def _visible_sheets(book: CalamineWorkbook) -> list[str]:
+    wanted = (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
+    return [sheet.name for sheet in book.sheets_metadata if (sheet.visible, sheet.typ) == wanted]
+
+
+def _only_table(grids: dict[str, _Grid]) -> _Grid:
+    """Sheets of notes, which hold no number, are passed over."""
     filled = [name for name, grid in grids.items() if grid]
     tables = [name for name in filled if any(map(_has_number, grids[name]))] or filled
     if len(tables) > 1:

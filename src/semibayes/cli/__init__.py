@@ -1,0 +1,56 @@
+"""The `semibayes` command. Its modules import numerical libraries only inside commands, so that help is quick."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import semibayes as sb
+from semibayes.cli.fits import mean, quantile
+from semibayes.cli.predict import predict
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command(no_args_is_help=True)(quantile)
+app.command(no_args_is_help=True)(mean)
+app.command(no_args_is_help=True)(predict)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"semibayes {sb.__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["--help", "-h"]})
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Bayesian semiparametric regression: how an effect changes along a covariate and across the distribution.
+
+    Try: semibayes quantile example:wages "log(wage) ~ education + s(experience)" --tau 0.1,0.5,0.9
+    """
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command and exit: 0 on success, 2 for bad input, 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a finished fit
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", sb.FitWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="semibayes")
+        except sb.InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
+        except MemoryError:
+            sys.exit("Error: there is not enough memory for this job. Use fewer rows, terms or draws.")

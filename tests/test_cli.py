@@ -1,0 +1,78 @@
+"""The command, against the library that it wraps."""
+
+import subprocess
+import sys
+
+import pytest
+
+import semibayes as sb
+from semibayes.cli import main
+from semibayes.cli.options import by_term
+
+FORMULA = "log(Ozone) ~ Wind + Solar.R + s(Temp)"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs the command in a folder that holds ozone.csv, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    sb.example("ozone").to_csv("ozone.csv", index=False)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(arguments)
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["quantile", "--help"]])
+def test_help_imports_no_numerical_library(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "semibayes", *arguments]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
+    assert "quantile" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "scipy", "numba", "pyarrow", "matplotlib", "dask", "sklearn"}
+
+
+def test_version(run):
+    assert run("--version") == (0, f"semibayes {sb.__version__}\n", "")
+
+
+def test_values_by_term():
+    assert by_term("--prior-mean", ["-1.5"]) == -1.5
+    pairs = ["x1=2, g[a, b] = -1e-2", "g[n=1]=.5"]
+    assert by_term("--prior-mean", pairs) == {"x1": 2, "g[a, b]": -0.01, "g[n=1]": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["quantile", "nowhere.csv", FORMULA], "no such file"),
+        (["quantile", "example:ozon", FORMULA], "Did you mean 'ozone'"),
+        (["quantile", "ozone.csv", FORMULA, "--tau", "half"], "--tau takes numbers"),
+        (["quantile", "ozone.csv", FORMULA, "--chains", "0"], "chains must be"),
+        (["quantile", "ozone.csv", FORMULA, "--seed", "x"], "Invalid value"),
+        (["mean", "ozone.csv", FORMULA, "--prior-sd", "1,2"], "x1=2,x2=0.5"),
+        (["mean", "ozone.csv", FORMULA, "--prior-cov", "1,2;3"], "square matrix"),
+        (["mean", "ozone.csv", FORMULA, "--save", "./ozone.csv"], "would overwrite"),
+        (["mean", "ozone.csv", FORMULA, "--save", "out", "--report", "out"], "would overwrite"),
+        (["mean", "nowhere.csv", FORMULA, "--report", "no/out.html"], "Cannot write"),
+        (["predict", "a.fit", "ozone.csv", "--output", "a.fit"], "would overwrite"),
+        (["predict", "a.fit", "ozone.csv", "--output", "a.xlsx"], "written as CSV"),
+    ],
+)
+def test_bad_input_exits_with_a_message(run, arguments, message):
+    status, out, err = run(*arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_ctrl_c_exits_quietly(run, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("semibayes.tables.read_table", interrupted)
+    status, out, err = run("quantile", "ozone.csv", FORMULA)
+    assert (status, out, err.strip()) == (130, "", "")
