@@ -19,7 +19,6 @@ MOST_COLUMNS = 3000
 MOST_ENTRIES = 2**31  # of the stored design: 16 GB
 _CURVE_FUNCTIONS = 20
 _SURFACE_FUNCTIONS = 8
-_LOCAL_GRID = 401
 _NARROW = 4
 
 
@@ -50,7 +49,7 @@ def arrange(formula: Formula, sample: Sample) -> Layout:
     width = position = position + 3  # a run that starts in the last column stays inside
     for smoother in formula.locals:
         distinct = covariates.distinct(smoother.covariate.label, smoother.name)
-        grid = Spline(distinct, 1) if len(distinct) <= _LOCAL_GRID else Spline.following(distinct, _LOCAL_GRID, 1)
+        grid = Spline(distinct[[0, -1]], 1)  # until the bandwidth is known: see `Spec.with_local_grids`
         local.append(CurveBlock(smoother.name, position, (smoother.covariate.label,), (grid,)))
         position += grid.size + 2
     runs = sum(block.runs or block.size / 4 for block in (*linear, *curves, *random))

@@ -1,11 +1,13 @@
 """The frozen specification: a layout, and how to read named quantities from its raw coefficients."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from semibayes.design.blocks import CurveBlock, Values
 from semibayes.design.layout import Layout
+from semibayes.design.splines import Spline
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,21 @@ class Spec:
     penalty_names: tuple[str, ...]
     penalty_units: np.ndarray  # the user's delta^2 for each unit of the engine's
     unpenalised: np.ndarray  # the coordinates of `fx=True` curves, orthonormal in their spline coefficients
+
+    def with_local_grids(self, grids: Sequence[np.ndarray]) -> "Spec":
+        """Keep each `local()` curve as its values on a grid, whose fineness has to follow the bandwidth."""
+        width, blocks = self.layout.width, []
+        for block, grid in zip(self.layout.locals, grids, strict=True):
+            blocks.append(replace(block, first=width, splines=(Spline(grid, 1),)))
+            width += len(grid) + 2
+
+        def widened(values: np.ndarray) -> np.ndarray:
+            out = np.zeros((*values.shape[:-1], width))
+            out[..., : self.layout.width] = values[..., : self.layout.width]
+            return out
+
+        others = len(self.curves) - len(blocks)
+        curves = [c if c.constant is None else replace(c, constant=widened(c.constant)) for c in self.curves[:others]]
+        curves += [replace(curve, block=block) for curve, block in zip(self.curves[others:], blocks, strict=True)]
+        layout = replace(self.layout, locals=tuple(blocks), full_width=width)
+        return replace(self, layout=layout, linear_map=widened(self.linear_map), curves=tuple(curves))
