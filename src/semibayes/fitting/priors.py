@@ -1,7 +1,7 @@
-"""A user's prior on the linear coefficients, by position."""
+"""A user's prior, on the model's coordinates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 
 from semibayes.design import Spec
 from semibayes.errors import InputError, listing, suggestion
+from semibayes.numerics.model import Model
+from semibayes.numerics.smoothing import Shrinkage
 from semibayes.settings import Prior
 
 
@@ -49,6 +51,24 @@ def linear_prior(prior: Prior, spec: Spec) -> LinearPrior:
     order = positions.argsort()
     mean = np.array([means.get(name, 0.0) for name in covered], float)
     return LinearPrior(positions[order], mean[order], covariance[np.ix_(order, order)])
+
+
+def covers_splines(prior: Prior) -> bool:
+    """A number for `sd` also covers the coefficients of `fx=True` curves."""
+    return prior.sd is not None and not isinstance(prior.sd, Mapping)
+
+
+def smoothing_prior(prior: Prior, spec: Spec, model: Model, spread: float) -> Shrinkage:
+    """The prior on all but the linear coefficients. By default each delta is half-Cauchy, with the scale `spread`."""
+    shrinkage = Shrinkage.half_cauchy(model.penalties, spread)
+    if covers_splines(prior):
+        shrinkage.fixed[spec.unpenalised] = np.array(prior.sd, float) ** -2
+    if prior.smoothing is None:
+        return shrinkage
+    (shape, scale), count = prior.smoothing, len(model.penalties)
+    return replace(
+        shrinkage, power=np.full(count, -2.0 * shape), rate=scale / spec.penalty_units, reach=np.full(count, np.inf)
+    )
 
 
 def _covariance(given: Any, slopes: list[str]) -> tuple[list[str], np.ndarray]:
