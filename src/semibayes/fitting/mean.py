@@ -1,0 +1,147 @@
+"""`fit_mean`: the partially linear additive model for a conditional mean."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from semibayes.design import Sample, Spec, build, training_sample
+from semibayes.design.variables import numbers
+from semibayes.errors import InputError, warn
+from semibayes.fitting.priors import checked_prior, covers_splines, linear_prior, smoothing_prior
+from semibayes.formula import Formula, parse
+from semibayes.formula.restrictions import Restrictions, parse_restrictions
+from semibayes.mean.engine import Problem, fit_profile
+from semibayes.mean.estimators import Belief
+from semibayes.mean.local import Covariate
+from semibayes.mean.posterior import constant_covariance, to_posterior
+from semibayes.mean.slopes import Choice, estimate_slopes
+from semibayes.mean.system import Rows
+from semibayes.numerics.model import Model
+from semibayes.results.fit import Origin
+from semibayes.results.mean import LocalRecord, MeanFit
+from semibayes.settings import Prior, check_number
+
+_SURPRISING = 0.01  # a p-value
+_FEW_CLUSTERS = 10
+
+
+def fit_mean(
+    formula: str,
+    data: Any,
+    *,
+    prior: Prior | None = None,
+    sigma: float | None = None,
+    restrict: str | Sequence[str] | None = None,
+    liu: float | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+) -> MeanFit:
+    """Fit a conditional mean: by profile least squares with no prior, and by Wu's linear Bayes estimator with one.
+
+    `sigma` is a known error SD, `restrict` holds linear restrictions such as "x1 + x2 = 3", and `liu` is Liu's d.
+    `weights` (sampling weights) and `cluster` name columns. Intervals allow for unequal variances.
+    """
+    parsed, prior = parse(formula), checked_prior(prior)
+    _check_arguments(parsed, prior, sigma, liu)
+    sample = training_sample(parsed, data, weights, cluster)
+    spec, model = build(parsed, sample, splines_have_prior=covers_splines(prior))
+    restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
+    choice = _choice(spec, sample, prior, liu, restrictions)
+    problem = _problem(spec, model, sample, prior, sigma)
+    profile, terms = fit_profile(problem, _local_covariates(parsed, sample, problem.rows.weights))
+    slopes = estimate_slopes(profile, choice)
+    linear_rows = spec.linear_map[:, : model.rows.width] @ model.basis
+    spec = spec.with_local_grids([term.grid for term in terms])
+    grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
+    fit = MeanFit(
+        spec=spec,
+        posterior=to_posterior(model, profile, slopes, grids, spec.layout.full_width),
+        origin=Origin.of(sample, weights, cluster),
+        sample=sample,
+        noise=profile.noise,
+        gram=profile.gram,
+        constant=constant_covariance(profile, slopes, linear_rows),
+        paper=slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
+        locals=tuple(
+            LocalRecord(term.covariate.name, term.bandwidth.half_width, term.bandwidth.widens, float(freedom))
+            for term, freedom in zip(terms, profile.freedom[model.size :], strict=True)
+        ),
+        bayes=slopes.bayes,
+        liu=None if liu is None else float(liu),
+        restrictions=None if restrictions is None else restrictions.text,
+        test=slopes.test,
+    )
+    doubts = (*problem.doubts, *_doubts(fit))
+    for doubt in doubts:
+        warn(doubt)
+    return replace(fit, doubts=doubts)
+
+
+def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: float | None) -> None:
+    if formula.event is not None:
+        raise InputError("Censored times do not determine a mean, as their upper tail is unseen. Use fit_quantile.")
+    if prior.scale is not None:
+        raise InputError("fit_mean puts no prior on sigma. Leave out the prior's scale, or give a known sigma.")
+    if sigma is not None:
+        check_number("sigma", sigma, positive=True)
+    if liu is not None:
+        check_number("liu", liu)
+        if not 0 <= liu <= 1:
+            raise InputError(f"liu must lie between 0 and 1, not {liu!r}.")
+        if prior.sd is not None or prior.cov is not None:
+            raise InputError("Give either a prior or liu, not both: each shrinks the same coefficients.")
+
+
+def _choice(spec: Spec, sample: Sample, prior: Prior, liu: float | None, restrictions: Restrictions | None) -> Choice:
+    first, linear = int(spec.layout.formula.intercept), linear_prior(prior, spec)
+    if liu is not None and len(spec.linear_names) == first:
+        raise InputError("liu shrinks the linear coefficients, but the formula has none besides the intercept.")
+    if restrictions is not None and 0 < sample.cluster_count <= len(restrictions.rows):
+        raise InputError(f"{sample.cluster_count} clusters are too few to test {len(restrictions.rows)} restrictions.")
+    return Choice(
+        Belief(linear.positions - first, linear.mean, linear.covariance) if len(linear.positions) else None,
+        liu,
+        None if restrictions is None else (restrictions.rows, restrictions.values),
+        sandwich=sample.weights is not None or sample.clusters is not None,
+    )
+
+
+def _problem(spec: Spec, model: Model, sample: Sample, prior: Prior, sigma: float | None) -> Problem:
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    rows = Rows(sample.target, weights, sample.weights is not None, sample.clusters)
+    names = [*spec.linear_names, *(curve.name for curve in spec.curves for _ in range(*curve.coordinates))]
+    random = np.arange(model.size) >= len(names)
+    names += [block.name for block in spec.layout.random for _ in range(block.size)]
+    return Problem(model, rows, smoothing_prior(prior, spec, model, float(rows.y.std())), names, random, sigma)
+
+
+def _local_covariates(formula: Formula, sample: Sample, weights: np.ndarray) -> list[tuple[Covariate, float | None]]:
+    covariates = []
+    for term in formula.locals:
+        values = numbers(sample.variables[term.covariate.label], term.covariate.label, term.name)
+        covariates.append((Covariate.sort(term.name, values, weights), term.bandwidth))
+    return covariates
+
+
+def _doubts(fit: MeanFit) -> list[str]:
+    doubts = []
+    if fit.bayes is not None and fit.bayes.conflict < _SURPRISING:
+        worst = fit.bayes_comparison().estimates.iloc[fit.bayes.worst]
+        doubts.append(
+            f"The data contradict the prior (p = {fit.bayes.conflict:.2g}). For {worst['term']!r} they say "
+            f"{worst['profile']:.4g} (sd {worst['profile_sd']:.2g}), and the prior {worst['prior_mean']:.4g} "
+            f"(sd {worst['prior_sd']:.2g}). The Bayes estimate may be worse than the profile one: check the prior's "
+            "mean and units, or widen it."
+        )
+    if fit.test is not None and fit.test.f_p[0] < _SURPRISING:
+        doubts.append(
+            f"The data contradict the restriction {fit.restrictions!r} (p = {fit.test.f_p[0]:.2g}). "
+            "The estimates and intervals assume that it holds."
+        )
+    if 0 < fit.origin.cluster_count < _FEW_CLUSTERS:
+        doubts.append(
+            f"There are only {fit.origin.cluster_count} clusters, so the standard errors are themselves noisy."
+        )
+    return doubts

@@ -1,0 +1,256 @@
+"""From a model and its rows to the profile estimate and its uncertainty, with either kind of smoother."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from semibayes.errors import InputError, listing
+from semibayes.mean.backfit import NoConvergence
+from semibayes.mean.bandwidth import choose_bandwidth
+from semibayes.mean.coarse import Coarse
+from semibayes.mean.estimators import solve_scaled
+from semibayes.mean.exact import backfit_profile
+from semibayes.mean.local import Bandwidth, Covariate, LocalTerm, check_windows
+from semibayes.mean.penalised import choose_smoothing
+from semibayes.mean.pilot import Pilot, fit_pilot
+from semibayes.mean.profile import (
+    Maps,
+    check_slopes,
+    penalised_curves,
+    profile_maps,
+    residual_direction,
+    slope_positions,
+)
+from semibayes.mean.sandwich import clustered_scores, kept_shares, row_variances
+from semibayes.mean.system import Rows, System
+from semibayes.numerics.model import Curvature, Model
+from semibayes.numerics.smoothing import Shrinkage
+
+_LEAST_RESIDUAL_DF = 0.5
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`names` (for messages) and `random` have an entry for each dense coordinate. `sigma` is a known error SD.
+
+    Fitting adds to `doubts`.
+    """
+
+    model: Model
+    rows: Rows
+    shrinkage: Shrinkage
+    names: Sequence[str]
+    random: np.ndarray
+    sigma: float | None = None
+    doubts: list[str] = field(default_factory=list)
+
+    def check_slopes(self, system: System, gram: np.ndarray) -> None:
+        self.doubts.extend(check_slopes(system, gram, self.names))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`variance` is rss / residual_df; `variance_used` is that too, unless sigma is known.
+
+    The two freedoms are those of the variance used and of the default covariance; None is infinite.
+    """
+
+    rss: float
+    residual_df: float
+    variance: float
+    variance_used: float
+    sigma_freedom: float | None
+    t_freedom: float | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Coordinates run: the model's dense ones, each `local()` term's grid, the groups.
+
+    For a standard normal vector e, beta's error is `slope_root @ e`, and that of all the coordinates is
+    `curve_root @ e + direction @ slope_root @ e`, plus an independent part of `group_variances` in the groups.
+    `constant` is, under equal variances, the covariance of beta and of the other dense coordinates given beta.
+    `freedom` has the degrees of freedom of each dense coordinate and then of each `local()` term.
+    """
+
+    coefficients: np.ndarray
+    slopes: np.ndarray
+    direction: np.ndarray
+    curve_root: np.ndarray
+    slope_root: np.ndarray
+    group_variances: np.ndarray
+    gram: np.ndarray
+    constant: np.ndarray
+    noise: Noise
+    delta2: np.ndarray
+    freedom: np.ndarray
+
+    @property
+    def beta(self) -> np.ndarray:
+        return self.coefficients[self.slopes]
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.slope_root @ self.slope_root.T
+
+    @property
+    def constant_covariance(self) -> np.ndarray:
+        return self.constant[np.ix_(self.slopes, self.slopes)]
+
+    @property
+    def paper_covariance(self) -> np.ndarray:
+        return self.noise.variance_used * solve_scaled(self.gram, np.eye(len(self.gram)))
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    coefficients: np.ndarray
+    residuals: np.ndarray
+    log_delta: np.ndarray
+    kept: np.ndarray | None = None
+
+
+def fit_profile(
+    problem: Problem, covariates: Sequence[tuple[Covariate, float | None]]
+) -> tuple[Profile, list[LocalTerm]]:
+    """`covariates` has each `local()` term's covariate, and its bandwidth if one was given."""
+    model, rows = problem.model, problem.rows
+    # Taking the mean out first keeps every digit of a response that is far from zero.
+    level = float(np.average(rows.y, weights=rows.weights)) if model.intercept else 0.0
+    problem = replace(problem, rows=replace(rows, y=rows.y - level))
+    profile, terms = _fit_local(problem, covariates) if covariates else (_fit_penalised(problem), [])
+    profile.coefficients[:1] += level
+    return profile, terms
+
+
+def _curvature(model: Model, rows: Rows) -> Curvature:
+    if rows.weighted or model.groups is not None:
+        return model.curvature(rows.weights)
+    return Curvature(model.basis.T @ model.gram @ model.basis, np.empty((0, model.size)), np.empty(0))
+
+
+def _fit_penalised(problem: Problem) -> Profile:
+    model, rows = problem.model, problem.rows
+    curvature = _curvature(model, rows)
+    ridge, log_delta = np.zeros(model.size), np.empty(0)
+    if len(problem.shrinkage.penalties) or problem.shrinkage.fixed.any():
+        chosen = choose_smoothing(model, curvature, rows, problem.shrinkage)
+        ridge, log_delta = chosen.ridge, chosen.log_delta
+    system = System.build(model, rows, curvature, ridge, problem.random)
+    maps = profile_maps(system, penalised_curves(system), problem.check_slopes)
+    coefficients = system.solve(maps.whole, rows.y)
+    return _assess(problem, system, maps, _Fitted(coefficients, rows.y - model.times(coefficients), log_delta))
+
+
+def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Profile, list[LocalTerm]]:
+    model, rows = problem.model, problem.rows
+    pilot, terms = _settle_terms(problem, given)
+    system = System.build(model, rows, _curvature(model, rows), pilot.ridge, problem.random)
+    problem.doubts.extend(Coarse.build(system, terms, np.empty((0, len(model)))).check_dependence(problem.names))
+    try:
+        exact = backfit_profile(system, terms, problem.check_slopes)
+    except NoConvergence:
+        raise InputError(
+            f"Backfitting does not converge for {listing([term.covariate.name for term in terms])}: the curves are too "
+            "nearly dependent, or share rows that lie far from the rest. Raise the bandwidths, or use s()."
+        ) from None
+    # The exact influence joins the coarse model as columns, so that beta's covariance owes nothing to the knots.
+    coarse = Coarse.build(system, terms, exact.influence)
+    wider, curves = coarse.system, coarse.curves()
+    influence = np.eye(wider.model.size)[:, coarse.places[-1].stop :]
+    maps = Maps(curves, residual_direction(wider, curves), influence, exact.gram)
+    profile = _assess(problem, wider, maps, _Fitted(exact.coefficients, exact.residuals, pilot.log_delta, exact.kept))
+
+    truth = np.zeros((wider.model.size, len(terms)))
+    for column, place, curve in zip(truth.T, coarse.places, pilot.curves, strict=True):
+        column[place] = curve
+    root = np.hstack([profile.curve_root, wider.with_groups(curves @ (wider.gram @ truth) - truth)])
+    on_grids = [term.refine(root[place]) for term, place in zip(terms, coarse.places, strict=True)]
+    freedom = [profile.freedom[place].sum() for place in coarse.places]
+    return replace(
+        profile,
+        direction=exact.direction,
+        curve_root=np.vstack([root[: model.size], *on_grids, root[wider.model.size :]]),
+        slope_root=np.pad(profile.slope_root, ((0, 0), (0, len(terms)))),
+        constant=profile.constant[: model.size, : model.size],
+        freedom=np.concatenate([profile.freedom[: model.size], freedom]),
+    ), terms
+
+
+def _settle_terms(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Pilot, list[LocalTerm]]:
+    """The pilot comes back without its rows: its curves are at the terms' knots."""
+    pilot = fit_pilot(problem.model, problem.rows, problem.shrinkage, [covariate for covariate, _ in given])
+    terms, at_knots = [], []
+    for (covariate, half_width), curve in zip(given, pilot.curves, strict=True):
+        chosen = (
+            choose_bandwidth(covariate, curve, pilot.variances) if half_width is None else Bandwidth(half_width, False)
+        )
+        problem.doubts.extend(check_windows(covariate, chosen))
+        terms.append(LocalTerm.build(covariate, chosen))
+        at_knots.append(curve[np.searchsorted(covariate.values, terms[-1].knots)])
+    return replace(pilot, curves=at_knots, variances=np.empty(0)), terms
+
+
+def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Profile:
+    rows, whole, slopes = system.rows, maps.whole, slope_positions(system)
+    kept = kept_shares(system, whole) if fitted.kept is None else fitted.kept
+    # Data without noise still have rounding error, and a covariance of exactly zero could not be inverted.
+    residuals = np.where(fitted.residuals == 0, np.spacing(rows.y.std()), fitted.residuals)
+    noise = _noise(rows, residuals, kept, problem.sigma)
+    variance, unit_scores = noise.variance_used, system.unit_score_covariance()
+    variances = variance if problem.sigma is not None else row_variances(residuals, kept, variance)
+    if rows.clusters is not None:
+        scores = clustered_scores(system, whole, residuals, variance)
+    elif isinstance(variances, float):
+        scores = variance * unit_scores
+    else:
+        scores = system.score_covariance(variances, variance)
+
+    # Smoothing bias is treated as a Bayesian would: as the spread that the penalty's own prior gives it.
+    prior_sd = np.sqrt(system.ridge * ~system.random)
+    from_noise, from_prior = maps.curves.copy(), maps.curves * prior_sd
+    from_noise[slopes] = maps.influence.T
+    from_prior[slopes] = -maps.influence.T @ system.gram / np.where(prior_sd > 0, prior_sd, np.inf)
+    root = _root(from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T)
+    slope_root = root[slopes]
+    root[slopes] = 0
+    return Profile(
+        coefficients=fitted.coefficients,
+        slopes=slopes,
+        direction=system.with_groups(maps.direction),
+        curve_root=system.with_groups(root),
+        slope_root=slope_root,
+        group_variances=system.group_variances(variances, variance),
+        gram=(maps.gram + maps.gram.T) / 2,
+        constant=variance * from_noise @ unit_scores @ from_noise.T,
+        noise=noise,
+        delta2=np.exp(2 * fitted.log_delta),
+        freedom=np.einsum("ij,ji->i", whole, system.gram),
+    )
+
+
+def _noise(rows: Rows, residuals: np.ndarray, kept: np.ndarray, sigma: float | None) -> Noise:
+    rss, residual_df = float(rows.weights @ residuals**2), float(rows.weights @ kept)
+    if residual_df < _LEAST_RESIDUAL_DF and (sigma is None or rows.clusters is not None):
+        raise InputError(
+            f"The model fits all {len(residuals)} rows exactly, which leaves nothing to measure the errors by. "
+            "Remove terms, smooth more, or give sigma."
+        )
+    variance = rss / max(residual_df, _LEAST_RESIDUAL_DF)
+    used, freedom = (variance, residual_df) if sigma is None else (float(sigma) ** 2, None)
+    if rows.clusters is not None:
+        return Noise(rss, residual_df, variance, used, freedom, float(rows.clusters.max()))
+    t_freedom = None if freedom is None else max(freedom / rows.design_effect, 1.0)
+    return Noise(rss, residual_df, variance, used, freedom, t_freedom)
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    """L with L L' the covariance, which may be singular."""
+    scale = np.sqrt(np.maximum(np.diag(covariance), 0))
+    divisor = np.where(scale > 0, scale, 1.0)
+    factor, pivots, rank, _ = lapack.dpstrf(covariance / np.outer(divisor, divisor), lower=1)
+    root = np.empty((len(scale), max(rank, 1)))
+    root[pivots - 1] = np.tril(factor)[:, : root.shape[1]]
+    return root * scale[:, None]

@@ -1,0 +1,41 @@
+"""The profile fit, moved to the chosen estimate of beta, in the raw coefficients that results are read from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from semibayes.mean.engine import Profile
+from semibayes.mean.slopes import Slopes
+from semibayes.numerics.model import Model
+from semibayes.numerics.posterior import GroupEffects, Posterior
+
+
+def to_posterior(model: Model, profile: Profile, slopes: Slopes, grids: Sequence[slice], width: int) -> Posterior:
+    """`grids` are the raw columns of each `local()` curve, among `width` in all."""
+    coefficients = profile.coefficients + profile.direction @ (slopes.estimator.estimate(profile.beta) - profile.beta)
+    root = profile.direction @ np.hstack([slopes.estimator.gain @ profile.slope_root, slopes.bias_root])
+    root[:, : profile.curve_root.shape[1]] += profile.curve_root
+    both, dense = np.column_stack([coefficients, root]), len(coefficients) - model.group_count
+    raw = np.zeros((width, both.shape[1]))
+    raw[: model.rows.width] = model.basis @ both[: model.size]
+    raw[[column for grid in grids for column in range(grid.start, grid.stop)]] = both[model.size : dense]
+    raw_root, groups = np.ascontiguousarray(raw[:, 1:]), None
+    if model.groups is not None:
+        variances = profile.group_variances + (root[dense:] ** 2).sum(axis=1)
+        groups = GroupEffects(coefficients[None, dense:], variances[None], (root[dense:] @ raw_root.T)[None])
+    return Posterior(
+        mean=raw[None, :, 0].copy(),
+        covariance=(raw_root @ raw_root.T)[None],
+        delta2=profile.delta2[None],
+        freedom=profile.freedom[None, : model.size],
+        groups=groups,
+        t_freedom=profile.noise.t_freedom,
+    )
+
+
+def constant_covariance(profile: Profile, slopes: Slopes, rows: np.ndarray) -> np.ndarray:
+    """Under equal variances, of the combinations `rows` of the model's dense coordinates."""
+    through_beta = rows @ profile.direction[: rows.shape[1]]
+    loadings, bias = rows.copy(), through_beta @ slopes.bias_root
+    loadings[:, profile.slopes] = through_beta @ slopes.estimator.gain
+    return loadings @ profile.constant @ loadings.T + bias @ bias.T

@@ -1,0 +1,107 @@
+"""The estimator of beta that the user asked for, with its comparison against the profile estimate and its test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from semibayes.mean import estimators
+from semibayes.mean.engine import Profile
+from semibayes.mean.estimators import Affine, Belief
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`sandwich` makes the Bayes estimator weigh the data by the default covariance, not by sigma² G^-1."""
+
+    belief: Belief | None
+    liu: float | None
+    restriction: tuple[np.ndarray, np.ndarray] | None
+    sandwich: bool
+
+
+@dataclass(frozen=True)
+class Risk:
+    """MSE matrices, averaged over the prior, under one covariance of the profile estimate."""
+
+    profile: np.ndarray
+    bayes: np.ndarray
+
+
+@dataclass(frozen=True)
+class BayesRecord:
+    """`conflict` is the p-value of the profile estimate's distance from the prior mean; `worst` is furthest out."""
+
+    belief: Belief
+    profile: np.ndarray
+    estimate: np.ndarray
+    theorem: Risk
+    estimated: Risk
+    conflict: float
+    worst: int
+
+
+@dataclass(frozen=True)
+class TestRecord:
+    """Each array has an entry for the default covariance, the equal-variance one, and sigma² G^-1."""
+
+    count: int
+    rss: float
+    wald: np.ndarray
+    chi_square_p: np.ndarray
+    f_p: np.ndarray
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """`bias_root @ bias_root.T` is the squared bias that the estimator accepts in return for less variance."""
+
+    estimator: Affine
+    bias_root: np.ndarray
+    bayes: BayesRecord | None
+    test: TestRecord | None
+
+
+def estimate_slopes(profile: Profile, choice: Choice) -> Slopes:
+    beta, size = profile.beta, len(profile.slopes)
+    estimator, bias_root = Affine(np.eye(size), np.zeros(size)), np.empty((size, 0))
+    metric, bayes, test = profile.paper_covariance, None, None
+    if choice.belief is not None:
+        metric = profile.covariance if choice.sandwich else metric
+        estimator, bias_root = estimators.linear_bayes(metric, choice.belief)
+        bayes = _compare(profile, choice.belief, estimator, bias_root)
+        metric = estimator.gain @ metric
+    elif choice.liu is not None:
+        estimator = estimators.liu(profile.gram, choice.liu)
+        bias_root = (estimator.estimate(beta) - beta)[:, None]
+    if choice.restriction is not None:
+        projection = estimators.restricted(metric, *choice.restriction)
+        estimator, bias_root = projection.after(estimator), projection.gain @ bias_root
+        test = _test(profile, *choice.restriction)
+    return Slopes(estimator, bias_root, bayes, test)
+
+
+def _compare(profile: Profile, belief: Belief, estimator: Affine, bias_root: np.ndarray) -> BayesRecord:
+    paper, covariance = profile.paper_covariance, profile.covariance
+    wu, wu_bias_root = estimators.linear_bayes(paper, belief)
+    theorem = Risk(paper, wu.mse(paper, wu_bias_root))
+    estimated = Risk(covariance, estimator.mse(covariance, bias_root))
+    gap = profile.beta[belief.positions] - belief.mean
+    spread = belief.covariance + covariance[np.ix_(belief.positions, belief.positions)]
+    # One wrong mean among many right ones would hide in the joint test, so each is also tried alone.
+    alone = gap**2 / np.diag(spread)
+    least = min(chdtrc(len(gap), estimators.wald(gap, spread)), len(gap) * chdtrc(1, alone.max()))
+    conflict, worst = min(float(least) * min(len(gap), 2), 1.0), int(belief.positions[alone.argmax()])
+    return BayesRecord(belief, profile.beta, estimator.estimate(profile.beta), theorem, estimated, conflict, worst)
+
+
+def _test(profile: Profile, rows: np.ndarray, values: np.ndarray) -> TestRecord:
+    gap, count, noise = rows @ profile.beta - values, len(rows), profile.noise
+    covariances = (profile.covariance, profile.constant_covariance, profile.paper_covariance)
+    wald = np.array([estimators.wald(gap, rows @ covariance @ rows.T) for covariance in covariances])
+    chi_square_p = chdtrc(count, wald)
+    freedoms = (noise.t_freedom, noise.sigma_freedom, noise.sigma_freedom)
+    f_p = [
+        p if df is None else fdtrc(count, df, w / count) for w, p, df in zip(wald, chi_square_p, freedoms, strict=True)
+    ]
+    return TestRecord(count, float(noise.rss + noise.variance_used * wald[2]), wald, chi_square_p, np.array(f_p))
