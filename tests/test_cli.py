@@ -1,5 +1,6 @@
 """The command, against the library that it wraps."""
 
+import json
 import subprocess
 import sys
 
@@ -40,6 +41,41 @@ def test_version(run):
     assert run("--version") == (0, f"semibayes {sb.__version__}\n", "")
 
 
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ("--weights Day --cluster Day", {"weights": "Day", "cluster": "Day"}),
+        ("--prior-mean Wind=-0.1 --prior-sd 0.5 --sigma 0.6", {"prior": sb.Prior({"Wind": -0.1}, 0.5), "sigma": 0.6}),
+        ("--prior-cov 1,0.1;0.1,2", {"prior": sb.Prior(cov=[[1, 0.1], [0.1, 2]])}),
+        ("--restrict Wind+Solar.R=-0.05", {"restrict": "Wind + Solar.R = -0.05"}),
+        ("--liu 0.5", {"liu": 0.5}),
+    ],
+)
+def test_mean_gives_the_library_s_coefficients(run, options, arguments):
+    status, out, _ = run("mean", "ozone.csv", FORMULA, "--json", "--level", "0.8", *options.split())
+    assert status == 0
+    assert json.loads(out)["coef"] == sb.fit_mean(FORMULA, sb.example("ozone"), **arguments).coef(0.8).to_dict(
+        "records"
+    )
+
+
+def test_an_untidy_file_gives_the_clean_summary(run):
+    table = sb.example("ozone").assign(注=["?!", *range(152)])
+    with open("untidy.csv", "w", encoding="gb18030", newline="") as stream:
+        stream.write("纽约, 1973\n\n" + table.to_csv(sep=";", decimal=",", na_rep="-999", index=False))
+    expected = f"{sb.fit_mean(FORMULA, table).summary()}\n"
+    assert run("mean", "untidy.csv", FORMULA, "--encoding", "gb18030", "--missing", "-999") == (0, expected, "")
+    assert run("mean", "example:ozone", FORMULA) == (0, expected, "")
+
+
+def test_warnings_go_plainly_to_standard_error(run):
+    status, out, err = run("mean", "ozone.csv", FORMULA, "--prior-mean", "5", "--prior-sd", "0.1", "--json")
+    assert (status, len(json.loads(out)["coef"])) == (0, 3)
+    assert err.startswith("Warning: ")
+    assert "prior" in err
+    assert ".py" not in err
+
+
 def test_values_by_term():
     assert by_term("--prior-mean", ["-1.5"]) == -1.5
     pairs = ["x1=2, g[a, b] = -1e-2", "g[n=1]=.5"]
@@ -59,6 +95,9 @@ def test_values_by_term():
         (["mean", "ozone.csv", FORMULA, "--save", "./ozone.csv"], "would overwrite"),
         (["mean", "ozone.csv", FORMULA, "--save", "out", "--report", "out"], "would overwrite"),
         (["mean", "nowhere.csv", FORMULA, "--report", "no/out.html"], "Cannot write"),
+        (["mean", "ozone.csv", FORMULA, "--level", "95"], "level must"),
+        (["mean", "ozone.csv", "Ozone ~ s(Tmp)"], "Did you mean 'Temp'"),
+        (["mean", "ozone.csv", "Ozone ~ s(Temp"], "not closed"),
         (["predict", "a.fit", "ozone.csv", "--output", "a.fit"], "would overwrite"),
         (["predict", "a.fit", "ozone.csv", "--output", "a.xlsx"], "written as CSV"),
     ],

@@ -140,6 +140,7 @@ def test_narrow_tables(read):
     assert read("Source,survey\nYear,2024\n\nx,y\n1,2\n3,4\n").to_dict("list") == {"x": [1, 3], "y": [2, 4]}
     assert read("g,y\na,1\n\nb,NA\nc,3\n").shape == (3, 2)
     assert_array_equal(read('x\n1\n""\n3\n').x, [1, np.nan, 3])
+    assert read("Title\nx,y\n1,2\n3,\n4,5\n6,\n7,\n").shape == (5, 2)
     assert read("x,y\n").shape == (0, 2)
 
 
@@ -184,6 +185,7 @@ def test_sheets(read):
         ("x,y\n1,2\n1,234,5\n3,4\n5,6\n", "a.csv", {}, "Row 2 of the data has more cells"),
         ("x,y\n1,2,3,4\n1,2\n3,4\n5,6\n", "a.csv", {}, "Line 2 has more cells"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "a.csv", {}, "more cells"),
+        ("x\n1,5\n2,5\n", "a.csv", {}, "more cells.*--separator"),
         ('x,y\n1,2\n3,"4\n5,6\n', "a.csv", {}, "quote"),
         *[(CLEAN, f"a.{suffix}", {}, "damaged") for suffix in ("xlsx", "parquet", "dta", "sav")],
         (CLEAN, "a.csv", {"sheet": 1}, "no sheets"),

@@ -10,7 +10,18 @@ from typing import Annotated, Any
 import typer
 
 import semibayes as sb
-from semibayes.cli.options import Data, Reading, by_term, check_outputs, data_path, given, numbers, option, with_groups
+from semibayes.cli.options import (
+    Data,
+    Level,
+    Reading,
+    by_term,
+    check_outputs,
+    data_path,
+    given,
+    numbers,
+    option,
+    with_groups,
+)
 
 _model = partial(option, "Model")
 _prior = partial(option, "Prior, in the data's units")
@@ -64,6 +75,7 @@ class Output:
     save: Annotated[Path | None, _output("Save the fit, for 'semibayes predict'.", "FIT")] = None
     report: Annotated[Path | None, _output("Write a self-contained HTML report.", "FILE.html")] = None
     as_json: Annotated[bool, _output("Print one JSON object in place of the summary.", None, "--json")] = False
+    level: Level = 0.95
 
 
 @with_groups
@@ -126,6 +138,9 @@ def mean(
 
 def _prepare(data: str, reading: Reading, output: Output) -> Any:
     """The table, once it is known that the results can be written."""
+    from semibayes.settings import check_level
+
+    check_level(output.level)
     path = data_path(data)
     check_outputs([output.save, output.report], [path])
     return sb.read_table(path, **given(reading))
@@ -138,10 +153,10 @@ def _deliver(fit: Any, formula: str, output: Output) -> None:
     if output.report:
         fit.report(output.report)
     if not output.as_json:
-        print(fit.summary())
+        print(fit.summary(output.level))
         return
     rows = [
         {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in row.items()}
-        for row in fit.coef().to_dict("records")
+        for row in fit.coef(output.level).to_dict("records")
     ]
     print(json.dumps({"formula": formula, "coef": rows}, indent=2))

@@ -29,6 +29,9 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> An
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
+Level = Annotated[float, option("Output", "The probability of the intervals in the tables.", "P")]
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take dataclasses of options, whose fields Typer sees as the command's own."""
     parameters = inspect.signature(command).parameters

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import semibayes as sb
-from semibayes.cli.options import Data, Reading, check_outputs, data_path, given, option, with_groups
+from semibayes.cli.options import Data, Level, Reading, check_outputs, data_path, given, option, with_groups
 from semibayes.errors import suggestion
 
 
@@ -17,7 +17,10 @@ def predict(
     data: Data,
     *,
     output: Annotated[Path | None, option("Output", "Write the CSV here, not to standard output.", "FILE")] = None,
-    level: Annotated[float, option("Output", "The intervals' probability.", "P")] = 0.95,
+    level: Level = 0.95,
+    scale: Annotated[
+        str, option("Output", "formula, or original to undo a transform of the response.", "NAME")
+    ] = "formula",
     keep: Annotated[list[str] | None, option("Output", "A column of DATA to copy over. Repeatable.", "COLUMN")] = None,
     reading: Reading,
 ) -> None:
@@ -33,7 +36,7 @@ def predict(
     for name in keep or ():
         if name not in table.columns:
             raise sb.InputError(f"--keep: the data have no column {name!r}. {suggestion(name, map(str, table))}")
-    predictions = model.predict(table, level=level)
+    predictions = model.predict(table, level=level, scale=scale)
     predictions.insert(0, "row", predictions.index + 1)
     kept = table[list(dict.fromkeys(keep or ()))].loc[predictions.index]
     for position, (name, column) in enumerate(kept.items(), 1):

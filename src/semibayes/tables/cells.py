@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -30,7 +31,8 @@ class _Numerals:
 
     cells: pa.ChunkedArray
     marks: set[str]
-    percent: bool
+    percent: bool = False
+    floats: pa.ChunkedArray | None = None  # where the cells are numbers just as they stand
 
 
 def typed_columns(columns: list[pa.ChunkedArray], conventions: Conventions, separator: str = "") -> list[pd.Series]:
@@ -67,13 +69,18 @@ def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def _contains(cells: pa.ChunkedArray, text: str) -> bool:
-    return bool(pc.any(pc.match_substring(cells, text)).as_py())
+    return any(pc.any(pc.match_substring(part, text)).as_py() for part in (cells[:_GLANCE], cells))
 
 
 def _numerals(cells: pa.ChunkedArray) -> _Numerals:
     first = cells[pc.index(cells.is_valid(), True).as_py()].as_py() if cells.null_count < len(cells) else "0"
     if not spelling.NUMBER_LIKE.fullmatch(first) and "inf" not in first.lower():
-        return _Numerals(cells, set(), False)
+        return _Numerals(cells, set())
+    with suppress(pa.ArrowInvalid):  # the usual case, at a fraction of a pattern's cost
+        cells[:_GLANCE].cast(pa.float64())
+        floats = cells.cast(pa.float64())
+        either = _all_match(cells, spelling.number_pattern(",")) if _contains(cells, ".") else True
+        return _Numerals(cells, _MARKS if either else {"."}, floats=floats)
     unit = next((sign for sign in f"%{spelling.CURRENCIES}" if sign in first), None)
     if unit and _all_match(cells, f"[^{unit}]*[{unit}][^{unit}]*"):
         cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, ""))
@@ -91,6 +98,8 @@ def _numbers(column: _Numerals, shown: set[str], separator: str) -> pd.Series | 
         marks = {"."}
     if not marks:
         return None
+    if marks == {"."} and column.floats is not None and _contains(cells, "."):
+        return column.floats.to_pandas()
     if marks == {","}:
         cells = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
     if not _all_match(cells, "[0-9.eE-]*"):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import pandas as pd
 
@@ -24,11 +25,15 @@ def find_header(rows: Sequence[Sequence[str]], header_row: int | None) -> int:
         raise InputError("There is no table in it: it is empty.")
     lower = used[len(used) // 2 :]  # clear of any title
     counts = Counter(column for position in lower for column in filled[position])
-    usual = {column for column, count in counts.items() if 2 * count >= len(lower)} or set(counts)
+    usual = {column for column, count in counts.items() if 10 * count >= len(lower)} or set(counts)
     wide = [p for p in used if len(usual - filled[p]) <= 1 and (len(filled[p]) > 2 or max(usual) in filled[p])]
     header = (wide or used)[0]
-    if header and len(filled[header - 1]) > 1 and _heads_numbers(rows, header - 1):
-        return header - 1  # a header with fewer names than the rows have cells
+    if not _only_words(rows[header]):
+        # That may be a row of data with more cells than the real header has names, which is an error later.
+        fewest = 1 if all(map(spelling.NUMBER_LIKE.fullmatch, rows[header])) else 2
+        for position in takewhile(filled.__getitem__, reversed(range(header))):
+            if len(filled[position]) >= fewest and _heads_numbers(rows, position):
+                return position
     # Notes such as "Exported, 2024" or a row of group names may be as wide as a narrow table.
     for position in wide[1:]:
         apart = not filled[position - 1] and len(filled[header]) <= 2
