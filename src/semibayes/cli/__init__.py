@@ -1,5 +1,7 @@
 """The `semibayes` command. Its modules import numerical libraries only inside commands, so that help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -42,6 +44,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit: 0 on success, 2 for bad input, 130 after Ctrl-C."""
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a fifth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a finished fit
     with warnings.catch_warnings():
