@@ -62,6 +62,7 @@ def fit_mean(
         sample=sample,
         noise=profile.noise,
         gram=profile.gram,
+        slope_freedoms=slopes.freedoms,
         constant=constant_covariance(profile, slopes, linear_rows),
         paper=slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
         locals=tuple(

@@ -14,6 +14,7 @@ from semibayes.design.splines import Spline
 from semibayes.errors import InputError, listing
 from semibayes.mean.extension import blocks, extend, widen
 from semibayes.mean.local import LocalTerm
+from semibayes.mean.pilot import PilotCurve
 from semibayes.mean.profile import curve_positions, penalised_inverse
 from semibayes.mean.system import System
 
@@ -45,6 +46,15 @@ class Coarse:
         """`Maps.curves` for the backfitted smoothers."""
         kept = curve_positions(self.system, self.original_size)
         return np.linalg.solve(*self._equations(self.system.gram, kept))
+
+    def bias_root(self, curves: np.ndarray, pilots: Sequence[PilotCurve]) -> np.ndarray:
+        """A root of the smoothers' expected squared bias, if the truth is what the pilot knows of it."""
+        system, parts = self.system, []
+        for term, place, pilot in zip(self.terms, self.places, pilots, strict=True):
+            truth = pilot.second_moment_root(term.knots, system.curvature.dense[place, place].sum(axis=0))
+            parts.append(curves @ (system.gram[:, place] @ truth))
+            parts[-1][place] -= truth
+        return np.hstack(parts)
 
     def check_dependence(self, names: Sequence[str]) -> list[str]:
         """Find, by inverse iteration, the curves that could most nearly cancel one another. Returns any doubts."""

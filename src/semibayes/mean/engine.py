@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from semibayes.errors import InputError, listing
 from semibayes.mean.backfit import NoConvergence
@@ -14,7 +13,7 @@ from semibayes.mean.estimators import solve_scaled
 from semibayes.mean.exact import backfit_profile
 from semibayes.mean.local import Bandwidth, Covariate, LocalTerm, check_windows
 from semibayes.mean.penalised import choose_smoothing
-from semibayes.mean.pilot import Pilot, fit_pilot
+from semibayes.mean.pilot import PilotCurve, fit_pilot
 from semibayes.mean.profile import (
     Maps,
     check_slopes,
@@ -23,7 +22,7 @@ from semibayes.mean.profile import (
     residual_direction,
     slope_positions,
 )
-from semibayes.mean.sandwich import clustered_scores, kept_shares, row_variances
+from semibayes.mean.sandwich import clustered_scores, covariance_root, kept_shares, row_variances, slope_freedoms
 from semibayes.mean.system import Rows, System
 from semibayes.numerics.model import Curvature, Model
 from semibayes.numerics.smoothing import Shrinkage
@@ -80,6 +79,7 @@ class Profile:
     direction: np.ndarray
     curve_root: np.ndarray
     slope_root: np.ndarray
+    slope_freedoms: np.ndarray
     group_variances: np.ndarray
     gram: np.ndarray
     constant: np.ndarray
@@ -146,7 +146,10 @@ def _fit_penalised(problem: Problem) -> Profile:
 
 def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Profile, list[LocalTerm]]:
     model, rows = problem.model, problem.rows
-    pilot, terms = _settle_terms(problem, given)
+    pilot = fit_pilot(model, rows, problem.shrinkage, [covariate for covariate, _ in given])
+    terms = [
+        _settle_term(problem, *pair, curve, pilot.variances) for pair, curve in zip(given, pilot.curves, strict=True)
+    ]
     system = System.build(model, rows, _curvature(model, rows), pilot.ridge, problem.random)
     problem.doubts.extend(Coarse.build(system, terms, np.empty((0, len(model)))).check_dependence(problem.names))
     try:
@@ -163,34 +166,28 @@ def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]
     maps = Maps(curves, residual_direction(wider, curves), influence, exact.gram)
     profile = _assess(problem, wider, maps, _Fitted(exact.coefficients, exact.residuals, pilot.log_delta, exact.kept))
 
-    truth = np.zeros((wider.model.size, len(terms)))
-    for column, place, curve in zip(truth.T, coarse.places, pilot.curves, strict=True):
-        column[place] = curve
-    root = np.hstack([profile.curve_root, wider.with_groups(curves @ (wider.gram @ truth) - truth)])
+    bias_root = coarse.bias_root(curves, pilot.curves)
+    root = np.hstack([profile.curve_root, wider.with_groups(bias_root)])
     on_grids = [term.refine(root[place]) for term, place in zip(terms, coarse.places, strict=True)]
     freedom = [profile.freedom[place].sum() for place in coarse.places]
     return replace(
         profile,
         direction=exact.direction,
         curve_root=np.vstack([root[: model.size], *on_grids, root[wider.model.size :]]),
-        slope_root=np.pad(profile.slope_root, ((0, 0), (0, len(terms)))),
+        slope_root=np.pad(profile.slope_root, ((0, 0), (0, bias_root.shape[1]))),
         constant=profile.constant[: model.size, : model.size],
         freedom=np.concatenate([profile.freedom[: model.size], freedom]),
     ), terms
 
 
-def _settle_terms(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Pilot, list[LocalTerm]]:
-    """The pilot comes back without its rows: its curves are at the terms' knots."""
-    pilot = fit_pilot(problem.model, problem.rows, problem.shrinkage, [covariate for covariate, _ in given])
-    terms, at_knots = [], []
-    for (covariate, half_width), curve in zip(given, pilot.curves, strict=True):
-        chosen = (
-            choose_bandwidth(covariate, curve, pilot.variances) if half_width is None else Bandwidth(half_width, False)
-        )
-        problem.doubts.extend(check_windows(covariate, chosen))
-        terms.append(LocalTerm.build(covariate, chosen))
-        at_knots.append(curve[np.searchsorted(covariate.values, terms[-1].knots)])
-    return replace(pilot, curves=at_knots, variances=np.empty(0)), terms
+def _settle_term(
+    problem: Problem, covariate: Covariate, half_width: float | None, curve: PilotCurve, variances: np.ndarray
+) -> LocalTerm:
+    if half_width is None:
+        return LocalTerm.build(covariate, choose_bandwidth(covariate, curve.estimate(covariate.values), variances))
+    bandwidth = Bandwidth(half_width, widens=False)
+    problem.doubts.extend(check_windows(covariate, bandwidth))
+    return LocalTerm.build(covariate, bandwidth)
 
 
 def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Profile:
@@ -207,13 +204,16 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
         scores = variance * unit_scores
     else:
         scores = system.score_covariance(variances, variance)
+    freedoms = np.full(len(slopes), np.inf)
+    if noise.t_freedom is not None:
+        freedoms = slope_freedoms(system, maps.influence, residuals, noise.t_freedom)
 
     # Smoothing bias is treated as a Bayesian would: as the spread that the penalty's own prior gives it.
     prior_sd = np.sqrt(system.ridge * ~system.random)
     from_noise, from_prior = maps.curves.copy(), maps.curves * prior_sd
     from_noise[slopes] = maps.influence.T
     from_prior[slopes] = -maps.influence.T @ system.gram / np.where(prior_sd > 0, prior_sd, np.inf)
-    root = _root(from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T)
+    root = covariance_root(from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T)
     slope_root = root[slopes]
     root[slopes] = 0
     return Profile(
@@ -222,6 +222,7 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
         direction=system.with_groups(maps.direction),
         curve_root=system.with_groups(root),
         slope_root=slope_root,
+        slope_freedoms=freedoms,
         group_variances=system.group_variances(variances, variance),
         gram=(maps.gram + maps.gram.T) / 2,
         constant=variance * from_noise @ unit_scores @ from_noise.T,
@@ -244,13 +245,3 @@ def _noise(rows: Rows, residuals: np.ndarray, kept: np.ndarray, sigma: float | N
         return Noise(rss, residual_df, variance, used, freedom, float(rows.clusters.max()))
     t_freedom = None if freedom is None else max(freedom / rows.design_effect, 1.0)
     return Noise(rss, residual_df, variance, used, freedom, t_freedom)
-
-
-def _root(covariance: np.ndarray) -> np.ndarray:
-    """L with L L' the covariance, which may be singular."""
-    scale = np.sqrt(np.maximum(np.diag(covariance), 0))
-    divisor = np.where(scale > 0, scale, 1.0)
-    factor, pivots, rank, _ = lapack.dpstrf(covariance / np.outer(divisor, divisor), lower=1)
-    root = np.empty((len(scale), max(rank, 1)))
-    root[pivots - 1] = np.tril(factor)[:, : root.shape[1]]
-    return root * scale[:, None]

@@ -22,6 +22,7 @@ class Penalised:
     ridge: np.ndarray
     log_delta: np.ndarray
     variance: float
+    posterior: Precision
 
 
 def choose_smoothing(model: Model, curvature: Curvature, rows: Rows, shrinkage: Shrinkage) -> Penalised:
@@ -51,4 +52,4 @@ def choose_smoothing(model: Model, curvature: Curvature, rows: Rows, shrinkage: 
         if np.abs(move).max(initial=abs(np.log(variance / previous))) < _SETTLED:
             break
         log_delta = log_delta + move
-    return Penalised(coefficients, ridge, log_delta, variance)
+    return Penalised(coefficients, ridge, log_delta, variance, posterior)

@@ -12,20 +12,43 @@ from semibayes.design.splines import Spline
 from semibayes.mean.extension import blocks, extend, widen
 from semibayes.mean.local import Covariate
 from semibayes.mean.penalised import choose_smoothing
+from semibayes.mean.sandwich import covariance_root
 from semibayes.mean.system import Rows
 from semibayes.numerics.model import Model
+from semibayes.numerics.rows import RowMatrix
 from semibayes.numerics.smoothing import Shrinkage
 
 _LINE_PRECISION = 1e-6  # for a response of variance 1: no shrinkage, but dependent lines are solved, and named later
 
 
 @dataclass(frozen=True)
+class PilotCurve:
+    """`coefficients` has the estimate in its first column, and a root of its covariance in the others."""
+
+    spline: Spline
+    coefficients: np.ndarray
+
+    def estimate(self, points: np.ndarray) -> np.ndarray:
+        return self._rows(points).times(self.coefficients[:, 0])
+
+    def second_moment_root(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """L such that L L' is the expected outer product of the centred curve at these points."""
+        root = self._rows(points).dense() @ self.coefficients
+        return root - np.average(root, axis=0, weights=weights)
+
+    def _rows(self, points: np.ndarray) -> RowMatrix:
+        rows = RowMatrix.zeros(len(points), 1, len(self.coefficients))
+        self.spline.fill(points, rows, 0, np.zeros(1, int), np.ones(1))
+        return rows
+
+
+@dataclass(frozen=True)
 class Pilot:
-    """`ridge` and `log_delta` are for the original model. Each curve is given at its covariate's sorted values."""
+    """`ridge` and `log_delta` are for the original model; `variances` are the rows' own."""
 
     ridge: np.ndarray
     log_delta: np.ndarray
-    curves: list[np.ndarray]
+    curves: list[PilotCurve]
     variances: np.ndarray
 
 
@@ -56,9 +79,9 @@ def fit_pilot(model: Model, rows: Rows, shrinkage: Shrinkage, covariates: Sequen
     )
     fit = choose_smoothing(wider, wider.curvature(rows.weights), rows, joint)
     curves = []
-    for covariate, place in zip(covariates, places, strict=True):
-        curve = wider.rows.times(wider.basis[:, place] @ fit.coefficients[place])[covariate.order]
-        curves.append(curve - np.average(curve, weights=covariate.weights))
+    for (_, spline, basis), place in zip(splines, places, strict=True):
+        both = np.column_stack([fit.coefficients[place], covariance_root(fit.posterior.covariance[place, place])])
+        curves.append(PilotCurve(spline, np.pad(basis @ both, ((0, 3), (0, 0)))))
     squares = (rows.y - wider.times(fit.coefficients)) ** 2
     variances = squares * (fit.variance / max(np.average(squares, weights=rows.weights), 1e-300))
     ridge = np.delete(fit.ridge, np.s_[model.size : wider.size])

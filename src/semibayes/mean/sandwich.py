@@ -1,10 +1,12 @@
 """The covariance of the totals D'wy, from residuals corrected for leverage."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from semibayes.mean.system import System
 
 _NO_RESIDUAL = 1e-6  # a row that keeps less of its variance is fitted exactly, and its residual says nothing
+_MOST_INFLUENCES = 2e7  # rows times slopes; beyond it the slopes share the residual degrees of freedom
 
 
 def kept_shares(system: System, whole: np.ndarray) -> np.ndarray:
@@ -50,6 +52,32 @@ def clustered_scores(system: System, whole: np.ndarray, residuals: np.ndarray, v
     # A cluster with an intercept of its own has no mean residual, so the common variance stands in.
     fitted_exactly = totals[1 - leverage < _NO_RESIDUAL] / np.sqrt(mass[1 - leverage < _NO_RESIDUAL, None])
     return sums.T @ sums + variance * (scatter + fitted_exactly.T @ fitted_exactly)
+
+
+def slope_freedoms(system: System, influence: np.ndarray, residuals: np.ndarray, most: float) -> np.ndarray:
+    """Satterthwaite's degrees of freedom for each slope's variance, which are few when a few rows make most of it."""
+    model, rows = system.model, system.rows
+    freedoms = np.full(influence.shape[1], most)
+    if len(model) * len(freedoms) > _MOST_INFLUENCES:
+        return freedoms
+    weighted = rows.weights * residuals
+    for index, column in enumerate(system.with_groups(influence).T):
+        scores = model.times(column) * weighted
+        squares = (scores if rows.clusters is None else np.bincount(rows.clusters, scores)) ** 2
+        if squares.any():
+            squares /= squares.sum()
+            freedoms[index] = np.clip(3 / (squares @ squares) - 2, 1, most)  # a normal error's fourth moment is 3
+    return freedoms
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """L with L L' the covariance, which may be singular."""
+    scale = np.sqrt(np.maximum(np.diag(covariance), 0))
+    divisor = np.where(scale > 0, scale, 1.0)
+    factor, pivots, rank, _ = lapack.dpstrf(covariance / np.outer(divisor, divisor), lower=1)
+    root = np.empty((len(scale), max(rank, 1)))
+    root[pivots - 1] = np.tril(factor)[:, : root.shape[1]]
+    return root * scale[:, None]
 
 
 def _nested(groups: np.ndarray, clusters: np.ndarray) -> bool:

@@ -54,10 +54,14 @@ class TestRecord:
 
 @dataclass(frozen=True)
 class Slopes:
-    """`bias_root @ bias_root.T` is the squared bias that the estimator accepts in return for less variance."""
+    """`bias_root @ bias_root.T` is the squared bias that the estimator accepts in return for less variance.
+
+    `freedoms` are the degrees of freedom of each slope's interval.
+    """
 
     estimator: Affine
     bias_root: np.ndarray
+    freedoms: np.ndarray
     bayes: BayesRecord | None
     test: TestRecord | None
 
@@ -78,7 +82,10 @@ def estimate_slopes(profile: Profile, choice: Choice) -> Slopes:
         projection = estimators.restricted(metric, *choice.restriction)
         estimator, bias_root = projection.after(estimator), projection.gain @ bias_root
         test = _test(profile, *choice.restriction)
-    return Slopes(estimator, bias_root, bayes, test)
+    # The part of the MSE that is bias is not estimated from the residuals, and so adds no doubt.
+    variance, bias = ((estimator.gain @ profile.slope_root) ** 2).sum(axis=1), (bias_root**2).sum(axis=1)
+    ratio = bias / np.maximum(variance, 1e-6 * bias + np.finfo(float).tiny)
+    return Slopes(estimator, bias_root, profile.slope_freedoms * (1 + ratio) ** 2, bayes, test)
 
 
 def _compare(profile: Profile, belief: Belief, estimator: Affine, bias_root: np.ndarray) -> BayesRecord:
@@ -100,7 +107,8 @@ def _test(profile: Profile, rows: np.ndarray, values: np.ndarray) -> TestRecord:
     covariances = (profile.covariance, profile.constant_covariance, profile.paper_covariance)
     wald = np.array([estimators.wald(gap, rows @ covariance @ rows.T) for covariance in covariances])
     chi_square_p = chdtrc(count, wald)
-    freedoms = (noise.t_freedom, noise.sigma_freedom, noise.sigma_freedom)
+    least = None if noise.t_freedom is None else profile.slope_freedoms[rows.any(axis=0)].min()
+    freedoms = (least, noise.sigma_freedom, noise.sigma_freedom)
     f_p = [
         p if df is None else fdtrc(count, df, w / count) for w, p, df in zip(wald, chi_square_p, freedoms, strict=True)
     ]

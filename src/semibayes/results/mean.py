@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from semibayes.errors import InputError
 from semibayes.mean.engine import Noise
 from semibayes.mean.slopes import BayesRecord, TestRecord
+from semibayes.results.estimates import COLUMNS
 from semibayes.results.fit import Fit
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
@@ -24,10 +26,11 @@ class LocalRecord:
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class MeanFit(Fit):
-    """`gram` (Wu's G) and `paper` cover the linear coefficients but the intercept; `constant` covers them all."""
+    """`gram` (Wu's G), `slope_freedoms` and `paper` leave out the intercept, which `constant` includes."""
 
     noise: Noise
     gram: np.ndarray
+    slope_freedoms: np.ndarray
     constant: np.ndarray
     paper: np.ndarray
     locals: tuple[LocalRecord, ...] = ()
@@ -44,6 +47,14 @@ class MeanFit(Fit):
     @property
     def bandwidths(self) -> dict[str, float]:
         return {term.name: term.bandwidth for term in self.locals}
+
+    def coef(self, level: float = 0.95) -> pd.DataFrame:
+        """The linear coefficients. Each slope's interval uses Student's t with its own degrees of freedom."""
+        table, first = super().coef(level), int(self.spec.layout.formula.intercept)
+        estimate, sd, lower, upper = (table[column].to_numpy(copy=True) for column in COLUMNS)
+        margin = stdtrit(self.slope_freedoms, (1 + level) / 2) * sd[first:]
+        lower[first:], upper[first:] = estimate[first:] - margin, estimate[first:] + margin
+        return table.assign(lower=lower, upper=upper)
 
     def covariance(self, kind: str = "default", *, tau: float | None = None) -> pd.DataFrame:
         """The linear coefficients' covariance; for the Bayes and Liu estimators, which are biased, their MSE matrix.
