@@ -1,7 +1,8 @@
 """What every fit can do, whichever model it is of and however many quantiles it has."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ from semibayes.results.estimates import Estimates, combine, critical_value, uncl
 from semibayes.results.prediction import inverse_of, prediction_table, predictions
 from semibayes.results.printout import Printout
 from semibayes.settings import check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,32 @@ class Fit:
             tuple(summary.estimate_tables(self, level)),
             (*summary.curve_notes(self), *notes, *self.doubts),
         )
+
+    # These four belong to later stages, which are slow to import, so they load on first use.
+
+    def plot(self, what: str | None = None, **options: Any) -> "Figure":
+        """A matplotlib figure of every curve, or of `what`: see `semibayes.plots.plot`."""
+        from semibayes.plots import plot
+
+        return plot(self, what, **options)
+
+    def report(self, path: str | PathLike[str], data: Any = None) -> None:
+        """Write one self-contained HTML file. A loaded fit needs `data` for the parts that use rows."""
+        from semibayes.report import write_report
+
+        write_report(self, path, data)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, without its training rows, for `semibayes.load`."""
+        from semibayes.storage import save
+
+        save(self, path)
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ's functions take them."""
+        from semibayes.arviz import to_arviz
+
+        return to_arviz(self)
 
     def description(self) -> tuple[str, list[tuple[str, str]], list[str]]:
         """The summary's title, and the facts and notes that are particular to the model."""
