@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from semibayes.fitting.quantile import fit_quantile as fit_quantile
     from semibayes.settings import Prior as Prior
     from semibayes.settings import Sampling as Sampling
+    from semibayes.storage import load as load
     from semibayes.tables import read_table as read_table
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ _HOMES = {
     "example": "examples",
     "fit_mean": "fitting.mean",
     "fit_quantile": "fitting.quantile",
+    "load": "storage",
     "read_table": "tables",
 }
 __all__ = ["FitWarning", "InputError", *_HOMES]

@@ -1,0 +1,31 @@
+"""Simulated rows with every kind of column, and awkward names, for the tests of files, pictures and reports."""
+
+import numpy as np
+import pandas as pd
+
+BLOOD = ("A+", "a b", "北京")
+
+
+def mixed_rows(count=400, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame(
+        {
+            "x": rng.normal(size=count),
+            "u": rng.uniform(size=count),
+            "v": rng.uniform(size=count),
+            "dose": rng.uniform(0, 10, count),
+            "收入": rng.normal(2, 1, count),
+            "blood type": rng.choice(BLOOD, count),
+            "clinic": rng.choice([f"c{number}" for number in range(12)], count),
+            "nurse": rng.integers(5, size=count),
+            "when": pd.Timestamp("2023-01-01", tz="Europe/Paris")
+            + pd.to_timedelta(rng.integers(500 * 1440, size=count), unit="min"),
+            "w": rng.uniform(0.5, 2, count),
+        }
+    )
+    clinics = 0.6 * np.sin(2.0 * rows["clinic"].str[1:].astype(int))
+    curves = np.sin(5 * rows.u) + rows["收入"] * rows.v**2 + np.sqrt(rows.dose) + np.cos(rows.when.dt.hour * np.pi / 12)
+    signal = rows.x + curves + clinics + (rows["blood type"] == "A+") * rows.u
+    rows["y"] = 10 + signal + (0.3 + 0.5 * rows.u) * rng.normal(size=count)
+    stop = rng.uniform(11, 24, count)
+    return rows.assign(time=np.minimum(rows.y, stop), seen=(rows.y <= stop).astype(int))
