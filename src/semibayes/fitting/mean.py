@@ -46,7 +46,7 @@ def fit_mean(
     parsed, prior = parse(formula), checked_prior(prior)
     _check_arguments(parsed, prior, sigma, liu)
     sample = training_sample(parsed, data, weights, cluster)
-    spec, model = build(parsed, sample, splines_have_prior=covers_splines(prior))
+    spec, model = build(parsed, sample, covers_splines(prior))
     restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
     choice = _choice(spec, sample, prior, liu, restrictions)
     problem = _problem(spec, model, sample, prior, sigma)

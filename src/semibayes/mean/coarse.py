@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
 
 from semibayes.design.splines import Spline
 from semibayes.errors import InputError, listing
@@ -38,14 +37,19 @@ class Coarse:
         splines = [(term.covariate, Spline(term.knots, 1), np.eye(len(term.knots))) for term in terms]
         model = extend(system.model, splines, columns)
         ridge = widen(np.concatenate([system.ridge, system.group_ridge]), size, model.size - size)
-        random = np.pad(system.random, (0, model.size - size))
+        random = np.append(system.random, np.zeros(model.size - size, bool))
         wider = System.build(model, system.rows, model.curvature(system.rows.weights), ridge, random)
         return cls(wider, size, terms, blocks(size, [len(term.knots) for term in terms]))
 
-    def curves(self) -> np.ndarray:
-        """`Maps.curves` for the backfitted smoothers."""
-        kept = curve_positions(self.system, self.original_size)
-        return np.linalg.solve(*self._equations(self.system.gram, kept))
+    def solve(self, names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """`Maps.curves` for the backfitted smoothers, and any doubts. Dependent curves are refused."""
+        system, kept = self.system, curve_positions(self.system, self.original_size)
+        # Random intercepts can mimic a curve of a group's covariate, but their shrinkage tells the two apart.
+        inverse, smoothers = self._invert(system.curvature.dense, kept[~system.random[kept]])
+        doubts = self._check_dependence(inverse, names)
+        if system.has_random:
+            inverse, smoothers = self._invert(system.gram, kept)
+        return inverse @ smoothers, doubts
 
     def bias_root(self, curves: np.ndarray, pilots: Sequence[PilotCurve]) -> np.ndarray:
         """A root of the smoothers' expected squared bias, if the truth is what the pilot knows of it."""
@@ -56,33 +60,34 @@ class Coarse:
             parts[-1][place] -= truth
         return np.hstack(parts)
 
-    def check_dependence(self, names: Sequence[str]) -> list[str]:
-        """Find, by inverse iteration, the curves that could most nearly cancel one another. Returns any doubts."""
-        # Random intercepts can mimic a curve of a group's covariate, but their shrinkage tells the two apart.
-        kept, gram = curve_positions(self.system, self.original_size), self.system.curvature.dense
-        equations, _ = self._equations(gram, kept[~self.system.random[kept]])
-        factors = lu_factor(equations + 1e-9 * np.eye(len(gram)))
-        sizes, shape, growth = np.sqrt(np.diag(gram)), np.random.default_rng(0).standard_normal(len(gram)), 1.0
+    def _check_dependence(self, inverse: np.ndarray, names: Sequence[str]) -> list[str]:
+        """Find, by power iteration, the curves that could most nearly cancel one another."""
+        sizes = np.sqrt(np.diag(self.system.curvature.dense))
+        sizes[self.places[-1].stop :] = 0
+        shape, growth = np.cos(np.arange(len(sizes)) ** 2), 1.0
         for _ in range(10):
-            shape = lu_solve(factors, shape)
+            shape = inverse @ shape
             growth = float(np.linalg.norm(shape * sizes))
             shape /= growth
         if growth < 1 / _NEARLY_SINGULAR:
             return []
         shares = dict.fromkeys([*(term.covariate.name for term in self.terms), *names], 0.0)
         owners = [*names, *(term.covariate.name for term in self.terms for _ in term.knots)]
-        for name, share in list(zip(owners, (shape * sizes) ** 2, strict=True))[self.system.model.linear :]:
+        for name, share in list(zip(owners, (shape * sizes) ** 2, strict=False))[self.system.model.linear :]:
             shares[name] += share
         culprits = listing([name for name, share in shares.items() if share > 0.02 * max(shares.values())])
-        remedy = "One covariate is (nearly) a function of the others: remove one of these terms, or use s() for all."
+        remedy = (
+            "One covariate is nearly a function of the others, or one row lies far out in several. "
+            "Remove one of these terms, or use s() for all."
+        )
         if growth > 1 / _SINGULAR:
             raise InputError(
                 f"The curves {culprits} are so dependent that backfitting has no unique solution. {remedy}"
             )
         return [f"The curves {culprits} are nearly dependent, so their sum is far better known than each. {remedy}"]
 
-    def _equations(self, gram: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(M, F) such that the curves' coordinates solve M b = F totals; the other coordinates are zero."""
+    def _invert(self, gram: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """M^-1 and F, where the curves' coordinates solve M b = F totals and the other coordinates are zero."""
         smoothers, own = penalised_inverse(gram, self.system.ridge, kept), np.zeros_like(gram)
         own[np.ix_(kept, kept)] = gram[np.ix_(kept, kept)]
         for term, place in zip(self.terms, self.places, strict=True):
@@ -90,14 +95,15 @@ class Coarse:
             smoothers[place, place] = _knot_smoother(term, own[place, place])
         others = np.zeros(len(gram), bool)
         others[kept] = others[self.places[0].start : self.places[-1].stop] = True
-        return np.eye(len(gram)) + smoothers @ ((gram - own) * others), smoothers
+        # A hair over the identity keeps singular equations invertible, so that their culprits can be named.
+        return np.linalg.inv((1 + 1e-9) * np.eye(len(gram)) + smoothers @ ((gram - own) * others)), smoothers
 
 
 def _knot_smoother(term: LocalTerm, gram: np.ndarray) -> np.ndarray:
     """From a response's linearly binned totals to its centred local linear fit at the knots. Lines stay exact."""
     offsets, mass = term.knots - term.knots[:, None], gram.sum(axis=0)
     # Binning and interpolating both blur, so the kernel is narrowed until its variance (a fifth of h²) is right.
-    scatter = np.pad(np.diag(gram, 1) * np.diff(term.knots) ** 2, 1)
+    scatter = np.concatenate([[0], np.diag(gram, 1) * np.diff(term.knots) ** 2, [0]])
     blur = (scatter[:-1] + scatter[1:]) / mass
     offsets /= np.sqrt(term.bandwidth.at(term.covariate, term.knots) ** 2 - 5 * blur)[:, None]
     level = np.maximum(1 - offsets**2, 0)

@@ -27,7 +27,7 @@ from semibayes.mean.system import Rows, System
 from semibayes.numerics.model import Curvature, Model
 from semibayes.numerics.smoothing import Shrinkage
 
-_LEAST_RESIDUAL_DF = 0.5
+_LEAST_RESIDUAL_DF = 0.01
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,7 @@ class _Fitted:
     residuals: np.ndarray
     log_delta: np.ndarray
     kept: np.ndarray | None = None
+    squared_bias: np.ndarray | float = 0.0  # of the `local()` curves
 
 
 def fit_profile(
@@ -151,30 +152,30 @@ def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]
         _settle_term(problem, *pair, curve, pilot.variances) for pair, curve in zip(given, pilot.curves, strict=True)
     ]
     system = System.build(model, rows, _curvature(model, rows), pilot.ridge, problem.random)
-    problem.doubts.extend(Coarse.build(system, terms, np.empty((0, len(model)))).check_dependence(problem.names))
     try:
         exact = backfit_profile(system, terms, problem.check_slopes)
     except NoConvergence:
+        Coarse.build(system, terms, np.empty((0, len(model)))).solve(problem.names)  # it may name the culprits
         raise InputError(
             f"Backfitting does not converge for {listing([term.covariate.name for term in terms])}: the curves are too "
             "nearly dependent, or share rows that lie far from the rest. Raise the bandwidths, or use s()."
         ) from None
     # The exact influence joins the coarse model as columns, so that beta's covariance owes nothing to the knots.
     coarse = Coarse.build(system, terms, exact.influence)
-    wider, curves = coarse.system, coarse.curves()
+    wider, (curves, doubts) = coarse.system, coarse.solve(problem.names)
+    problem.doubts.extend(doubts)
     influence = np.eye(wider.model.size)[:, coarse.places[-1].stop :]
     maps = Maps(curves, residual_direction(wider, curves), influence, exact.gram)
-    profile = _assess(problem, wider, maps, _Fitted(exact.coefficients, exact.residuals, pilot.log_delta, exact.kept))
-
     bias_root = coarse.bias_root(curves, pilot.curves)
-    root = np.hstack([profile.curve_root, wider.with_groups(bias_root)])
+    fitted = _Fitted(exact.coefficients, exact.residuals, pilot.log_delta, exact.kept, bias_root @ bias_root.T)
+    profile = _assess(problem, wider, maps, fitted)
+    root = profile.curve_root
     on_grids = [term.refine(root[place]) for term, place in zip(terms, coarse.places, strict=True)]
     freedom = [profile.freedom[place].sum() for place in coarse.places]
     return replace(
         profile,
         direction=exact.direction,
         curve_root=np.vstack([root[: model.size], *on_grids, root[wider.model.size :]]),
-        slope_root=np.pad(profile.slope_root, ((0, 0), (0, bias_root.shape[1]))),
         constant=profile.constant[: model.size, : model.size],
         freedom=np.concatenate([profile.freedom[: model.size], freedom]),
     ), terms
@@ -213,7 +214,9 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
     from_noise, from_prior = maps.curves.copy(), maps.curves * prior_sd
     from_noise[slopes] = maps.influence.T
     from_prior[slopes] = -maps.influence.T @ system.gram / np.where(prior_sd > 0, prior_sd, np.inf)
-    root = covariance_root(from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T)
+    root = covariance_root(
+        from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T + fitted.squared_bias
+    )
     slope_root = root[slopes]
     root[slopes] = 0
     return Profile(

@@ -85,8 +85,8 @@ def _smooth_columns(smoothers: _Smoothers, slopes: np.ndarray) -> tuple[np.ndarr
     for column, position in zip(residuals, slopes, strict=False):
         column[:] = model.rows.times(model.basis[:, position])
     residuals[-1] = system.rows.y
-    random = np.pad(system.random, (0, model.group_count), constant_values=True)
-    random_parts, coordinates = np.empty_like(residuals) if random.any() else None, []
+    random = np.append(system.random, np.ones(model.group_count))
+    random_parts, coordinates = np.empty_like(residuals) if system.has_random else None, []
     for batch in batches(len(residuals), len(model)):
         residuals[batch], parts = smoothers.fit(residuals[batch])
         own = smoothers.coordinates(residuals[batch], parts[0])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from semibayes.design.splines import Spline
 from semibayes.mean.local import Covariate
@@ -18,9 +17,12 @@ def extend(model: Model, splines: Sequence[tuple[Covariate, Spline, np.ndarray]]
     Only what the products need is kept up: `penalties`, `gram` and `terms` still describe the old coordinates.
     """
     old_runs, dense_runs = model.rows.starts.shape[1], -(-len(columns) // 4)
-    bases = [model.basis, *(np.pad(basis, ((0, 3), (0, 0))) for _, _, basis in splines)]
-    bases.append(np.eye(4 * dense_runs, len(columns)))
-    firsts = np.cumsum([len(basis) for basis in bases])
+    bases = [model.basis, *(basis for _, _, basis in splines), np.eye(4 * dense_runs, len(columns))]
+    # Three spare columns after a spline keep a run that starts at its last function inside.
+    firsts = np.cumsum([len(model.basis), *(len(basis) + 3 for basis in bases[1:])])
+    joined = np.zeros((firsts[-1], sum(basis.shape[1] for basis in bases)))
+    for first, place, basis in zip([0, *firsts], blocks(0, [b.shape[1] for b in bases]), bases, strict=False):
+        joined[first : first + len(basis), place] = basis
     rows = RowMatrix.zeros(len(model), old_runs + len(splines) + dense_runs, int(firsts[-1]))
     rows.values[:, :old_runs], rows.starts[:, :old_runs] = model.rows.values, model.rows.starts
     for index, (covariate, spline, _) in enumerate(splines):
@@ -28,7 +30,7 @@ def extend(model: Model, splines: Sequence[tuple[Covariate, Spline, np.ndarray]]
     run = old_runs + len(splines)
     rows.values.reshape(len(model), -1)[:, 4 * run : 4 * run + len(columns)] = columns.T
     rows.starts[:, run:] = firsts[-2] + 4 * np.arange(dense_runs)
-    return replace(model, rows=rows, basis=block_diag(*bases))
+    return replace(model, rows=rows, basis=joined)
 
 
 def widen(values: np.ndarray, size: int, added: int) -> np.ndarray:

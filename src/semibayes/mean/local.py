@@ -1,6 +1,7 @@
 """One `local()` term: its windows on the training rows, and the grids on which its curve is kept."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from semibayes.errors import InputError
 from semibayes.mean.windows import Windows
 
 _FEWEST_ROWS = 4  # in a window, before the curve there merely joins the points
+_NEAR_ROWS, _NEAR_VALUES, _MARGIN = 10, 3, 1.25
 _KNOTS_PER_HALF_WIDTH = 4
 _MOST_KNOTS = 800
 _FINE_STEPS = 8
@@ -17,10 +19,11 @@ _FEW_VALUES = 200  # so few that the grid can hold them all, and the fitted valu
 
 @dataclass(frozen=True)
 class Covariate:
-    """A term's covariate in ascending order, with the rows' weights in that order."""
+    """A term's covariate in ascending order, with the rows' weights, of mean 1, in that order."""
 
     name: str
     order: np.ndarray
+    ranks: np.ndarray
     values: np.ndarray
     weights: np.ndarray
     distinct: np.ndarray
@@ -28,18 +31,33 @@ class Covariate:
     @classmethod
     def sort(cls, name: str, values: np.ndarray, weights: np.ndarray) -> "Covariate":
         order = np.argsort(values)
-        values = values[order]
+        values, ranks = values[order], np.empty_like(order)
+        ranks[order] = np.arange(len(order))
         rises = np.diff(values, prepend=-np.inf) > 1e-12 * (values[-1] - values[0])  # more than rounding
-        return cls(name, order, values, weights[order], values if rises.all() else values[rises])
+        return cls(
+            name,
+            order,
+            ranks,
+            values,
+            weights[order] if np.ptp(weights) else weights,
+            values if rises.all() else values[rises],
+        )
 
     def unsorted(self) -> np.ndarray:
-        values = np.empty_like(self.values)
-        values[self.order] = self.values
-        return values
+        return self.values[self.ranks]
 
     def reach(self, targets: np.ndarray) -> np.ndarray:
-        """A half-width that gives real weight to the ten nearest rows and to the three nearest distinct values."""
-        return 1.25 * np.maximum(_distance(self.values, targets, 10), _distance(self.distinct, targets, 3))
+        """A half-width that gives real weight to enough of the nearest rows, and of the nearest distinct values."""
+        return _MARGIN * np.maximum(
+            _distance(self.values, targets, _NEAR_ROWS), _distance(self.distinct, targets, _NEAR_VALUES)
+        )
+
+    @cached_property
+    def greatest_reach(self) -> float:
+        """No reach within the data's range is above this."""
+        pairs = ((self.values, _NEAR_ROWS), (self.distinct, _NEAR_VALUES))
+        counts = [(values, min(count, len(values)) - 1) for values, count in pairs]
+        return _MARGIN * max(float((values[count:] - values[:-count]).max()) for values, count in counts)
 
 
 @dataclass(frozen=True)
@@ -50,8 +68,9 @@ class Bandwidth:
     widens: bool
 
     def at(self, covariate: Covariate, targets: np.ndarray) -> np.ndarray:
-        least = covariate.reach(targets) if self.widens else np.zeros(len(targets))
-        return np.maximum(self.half_width, least)
+        if self.widens and self.half_width < covariate.greatest_reach:
+            return np.maximum(self.half_width, covariate.reach(targets))
+        return np.full(len(targets), float(self.half_width))
 
 
 @dataclass(frozen=True)
@@ -83,7 +102,7 @@ class LocalSmoother:
         self.windows = _windows(term.covariate, term.bandwidth, term.covariate.values)
         self.on_grid = _windows(term.covariate, term.bandwidth, term.grid)
         for windows in (self.windows, self.on_grid):
-            if np.isnan(windows.peaks).any():
+            if windows.lineless.any():
                 raise InputError(
                     f"The values in a window of {term.covariate.name} are too nearly equal to fit a line through "
                     "them. Round the covariate, raise the bandwidth, or use s()."
@@ -99,19 +118,16 @@ class LocalSmoother:
     def curves(self, partial_residuals: np.ndarray) -> np.ndarray:
         """What `smooth` gives, but on the term's grid."""
         columns, weights = self._sort(partial_residuals), self.covariate.weights
-        return self.on_grid.smooth(columns) - (self.windows.smooth(columns) @ weights)[:, None] / weights.sum()
+        return self.on_grid.smooth(columns) - (self.windows.smooth(columns) @ weights)[:, None] / len(weights)
 
     def _sort(self, columns: np.ndarray) -> np.ndarray:
         return columns.take(self.covariate.order, axis=1)
 
     def _unsort(self, columns: np.ndarray) -> np.ndarray:
-        unsorted = np.empty_like(columns)
-        for into, column in zip(unsorted, columns, strict=True):
-            into[self.covariate.order] = column
-        return unsorted
+        return columns.take(self.covariate.ranks, axis=1)
 
     def _centre(self, columns: np.ndarray) -> np.ndarray:
-        columns -= (columns @ self.covariate.weights)[:, None] / self.covariate.weights.sum()
+        columns -= (columns @ self.covariate.weights)[:, None] / columns.shape[1]
         return columns
 
 
@@ -122,7 +138,8 @@ def _windows(covariate: Covariate, bandwidth: Bandwidth, targets: np.ndarray) ->
 def _coarse_knots(covariate: Covariate, bandwidth: Bandwidth) -> np.ndarray:
     """Observed values, a quarter of a half-width apart, or as near to that as the data allow."""
     distinct = covariate.distinct
-    steps = bandwidth.at(covariate, distinct) / _KNOTS_PER_HALF_WIDTH
+    # Even a window over everything gets a dozen knots, or the bias that it brings would not show.
+    steps = np.minimum(bandwidth.at(covariate, distinct), (distinct[-1] - distinct[0]) / 3) / _KNOTS_PER_HALF_WIDTH
     chosen = [0]
     while chosen[-1] < len(distinct) - 1:
         last = chosen[-1]
@@ -156,11 +173,11 @@ def check_windows(covariate: Covariate, bandwidth: Bandwidth) -> list[str]:
     if bandwidth.widens:
         return []
     windows = _windows(covariate, bandwidth, covariate.distinct)
-    lineless, sizes = np.isnan(windows.peaks), windows.sizes
+    lineless, sizes = windows.lineless, windows.sizes
     if not lineless.any() and sizes.min() >= min(_FEWEST_ROWS, len(covariate.values)):
         return []
     remedy = (
-        f"Raise the bandwidth to {covariate.reach(covariate.distinct).max():.3g}, "
+        f"Raise the bandwidth to {covariate.greatest_reach:.3g}, "
         "leave it out to have it chosen from the data, or use s()."
     )
     if lineless.any():

@@ -47,7 +47,9 @@ def choose_smoothing(model: Model, curvature: Curvature, rows: Rows, shrinkage: 
         coefficients = start + departure
         rss = start_rss - departure @ (2 * score - pull + ridge * departure)
         freedom = len(prior) - prior @ posterior.variances
-        previous, variance = variance, max(rss / max(len(y) - freedom, 0.5), _LEAST_VARIANCE * spread)
+        # A half-Cauchy prior on sigma keeps a fit to very few rows from passing through them all.
+        previous, fall = variance, len(y) - freedom + 2 * variance / (variance + spread)
+        variance = max((rss + variance) / fall, _LEAST_VARIANCE * spread)
         move = shrinkage.step(log_delta, coefficients, posterior)
         if np.abs(move).max(initial=abs(np.log(variance / previous))) < _SETTLED:
             break

@@ -81,7 +81,7 @@ def fit_pilot(model: Model, rows: Rows, shrinkage: Shrinkage, covariates: Sequen
     curves = []
     for (_, spline, basis), place in zip(splines, places, strict=True):
         both = np.column_stack([fit.coefficients[place], covariance_root(fit.posterior.covariance[place, place])])
-        curves.append(PilotCurve(spline, np.pad(basis @ both, ((0, 3), (0, 0)))))
+        curves.append(PilotCurve(spline, np.vstack([basis @ both, np.zeros((3, both.shape[1]))])))
     squares = (rows.y - wider.times(fit.coefficients)) ** 2
     variances = squares * (fit.variance / max(np.average(squares, weights=rows.weights), 1e-300))
     ridge = np.delete(fit.ridge, np.s_[model.size : wider.size])

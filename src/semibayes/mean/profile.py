@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, lapack
 
 from semibayes.errors import InputError, listing
 from semibayes.mean.estimators import solve_scaled
@@ -86,12 +86,13 @@ def check_slopes(system: System, gram: np.ndarray, names: Sequence[str]) -> list
     if system.model.intercept:
         before -= np.outer(system.gram[0, slopes], system.gram[0, slopes]) / system.gram[0, 0]
     scale = np.sqrt(np.outer(np.diag(before), np.diag(before)))
-    shares, vectors = eigh((gram + gram.T) / 2 / scale, before / scale)
-    if shares[0] > _LITTLE_LEFT:
+    before, after = before / scale, (gram + gram.T) / 2 / scale
+    if not lapack.dpotrf(after - _LITTLE_LEFT * before)[1]:
         return []
+    shares, vectors = eigh(after, before)
     loadings = np.abs(vectors[:, 0])
     culprits = listing([names[position] for position in slopes[loadings > 0.1 * loadings.max()]])
-    remedy = "Remove the linear term: a curve of the same covariate holds it already."
+    remedy = "Remove that linear term, or the curve that holds it already."
     if shares[0] < _NOTHING_LEFT:
         raise InputError(f"The curves reproduce {culprits}, so the coefficient is not determined. {remedy}")
     return [f"The curves nearly reproduce {culprits}, so the coefficient depends on their smoothness. {remedy}"]

@@ -48,6 +48,10 @@ class System:
         gram = curvature.dense - curvature.cross.T @ regression
         return cls(model, rows, curvature, ridge[: model.size], random, group_ridge, precision, regression, gram)
 
+    @property
+    def has_random(self) -> bool:
+        return self.model.groups is not None or bool(self.random.any())
+
     def solve(self, operator: np.ndarray, y: np.ndarray) -> np.ndarray:
         """`operator @ D'wy`, followed by the groups' intercepts that go with it."""
         totals, size = self.model.transpose_times(self.rows.weights * y), self.model.size

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semibayes.numerics.jit import kernel
+from semibayes.numerics.jit import inline, kernel
 
 _STRETCH_HALF_WIDTHS = 6.0
 _STRETCH_ROW_RATIO = 100.0  # a thin window must not be the difference of two sums over a crowd
@@ -25,7 +25,6 @@ class Windows:
     stretches: np.ndarray  # first target, one past the last, first point, one past the last
     frames: np.ndarray  # each stretch's origin and unit
     cubics: np.ndarray  # each target's weights, as a polynomial in its stretch's frame; NaN where there is no line
-    peaks: np.ndarray  # what a point of weight 1 at the target itself would count for
 
     @classmethod
     def around(cls, targets: np.ndarray, half_widths: np.ndarray, points: np.ndarray, weights: np.ndarray) -> "Windows":
@@ -34,12 +33,16 @@ class Windows:
         spans[:, 0] = np.searchsorted(points, targets - half_widths, side="right")
         spans[:, 1] = np.searchsorted(points, targets + half_widths, side="left")
         stretches, frames = _cut_stretches(targets, half_widths, spans)
-        cubics, peaks = _solve_windows(targets, half_widths, points, weights, spans, stretches, frames)
-        return cls(points, weights, spans, stretches, frames, cubics, peaks)
+        cubics = _solve_windows(targets, half_widths, points, weights, spans, stretches, frames)
+        return cls(points, weights, spans, stretches, frames, cubics)
 
     @property
     def sizes(self) -> np.ndarray:
         return self.spans[:, 1] - self.spans[:, 0]
+
+    @property
+    def lineless(self) -> np.ndarray:
+        return np.isnan(self.cubics[:, 0])
 
     def smooth(self, columns: np.ndarray) -> np.ndarray:
         """S y: values at the points give fitted values at the targets."""
@@ -79,6 +82,14 @@ def _cut_stretches(targets: np.ndarray, half_widths: np.ndarray, spans: np.ndarr
     return stretches[:count].copy(), frames[:count].copy()
 
 
+@inline
+def _longest(stretches: np.ndarray) -> int:
+    longest = 0
+    for s in range(len(stretches)):
+        longest = max(longest, stretches[s, 3] - stretches[s, 2])
+    return longest
+
+
 @kernel
 def _solve_windows(
     targets: np.ndarray,
@@ -88,9 +99,9 @@ def _solve_windows(
     spans: np.ndarray,
     stretches: np.ndarray,
     frames: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    cubics, peaks = np.empty((len(targets), 4)), np.empty(len(targets))
-    sums = np.zeros((len(points) + 1, 5))
+) -> np.ndarray:
+    cubics = np.empty((len(targets), 4))
+    sums = np.zeros((_longest(stretches) + 1, 5))
     for s in range(len(stretches)):
         first, origin, unit = stretches[s, 2], frames[s, 0], frames[s, 1]
         for j in range(first, stretches[s, 3]):
@@ -110,7 +121,8 @@ def _solve_windows(
             d4 = r * r * r * r * (m4 + v * (4 * m3 + v * (6 * m2 + v * (4 * m1 + v * m0))))
             k0, k1, k2 = m0 - d2, d1 - d3, d2 - d4
             determinant = k0 * k2 - k1 * k1
-            if determinant <= _LEAST_SPREAD * k0 * k0:
+            filled = min((points[-1] - points[0]) / half_widths[i], 1.0)
+            if determinant <= _LEAST_SPREAD * (filled * k0) ** 2:
                 determinant = np.nan
             # The weights are (1 - d²)(a + b d), which is expanded here in powers of u.
             a, b, e = k2 / determinant, -k1 / determinant, r * v
@@ -118,8 +130,7 @@ def _solve_windows(
             cubics[i, 1] = r * (b - 2 * a * e - 3 * b * e * e)
             cubics[i, 2] = -r * r * (a + 3 * b * e)
             cubics[i, 3] = -r * r * r * b
-            peaks[i] = a
-    return cubics, peaks
+    return cubics
 
 
 @kernel
@@ -133,7 +144,7 @@ def _smooth(
     cubics: np.ndarray,
 ) -> np.ndarray:
     fitted = np.empty((len(columns), len(spans)))
-    sums = np.empty((len(points) + 1, 4))
+    sums = np.empty((_longest(stretches) + 1, 4))
     for power in range(4):
         sums[0, power] = 0.0
     for c in range(len(columns)):
@@ -162,7 +173,7 @@ def _spread(
     cubics: np.ndarray,
 ) -> np.ndarray:
     shares = np.zeros((len(columns), len(points)))
-    steps = np.empty((len(points) + 1, 4))
+    steps = np.empty((_longest(stretches) + 1, 4))
     for c in range(len(columns)):
         for s in range(len(stretches)):
             first, last, origin, unit = stretches[s, 2], stretches[s, 3], frames[s, 0], frames[s, 1]

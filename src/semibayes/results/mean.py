@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from semibayes.errors import InputError
 from semibayes.mean.engine import Noise
 from semibayes.mean.slopes import BayesRecord, TestRecord
-from semibayes.results.estimates import COLUMNS
+from semibayes.results.estimates import combine
 from semibayes.results.fit import Fit
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
@@ -50,11 +50,11 @@ class MeanFit(Fit):
 
     def coef(self, level: float = 0.95) -> pd.DataFrame:
         """The linear coefficients. Each slope's interval uses Student's t with its own degrees of freedom."""
-        table, first = super().coef(level), int(self.spec.layout.formula.intercept)
-        estimate, sd, lower, upper = (table[column].to_numpy(copy=True) for column in COLUMNS)
-        margin = stdtrit(self.slope_freedoms, (1 + level) / 2) * sd[first:]
-        lower[first:], upper[first:] = estimate[first:] - margin, estimate[first:] + margin
-        return table.assign(lower=lower, upper=upper)
+        estimates, first = combine(self.posterior, self.spec.linear_map, level), int(self.spec.layout.formula.intercept)
+        estimate, sd = estimates.values[:2, 0, first:]
+        margin = stdtrit(self.slope_freedoms, (1 + level) / 2) * sd
+        estimates.values[2:, 0, first:] = estimate - margin, estimate + margin
+        return estimates.table(None, {"term": np.array(self.spec.linear_names, object)})
 
     def covariance(self, kind: str = "default", *, tau: float | None = None) -> pd.DataFrame:
         """The linear coefficients' covariance; for the Bayes and Liu estimators, which are biased, their MSE matrix.
