@@ -1,9 +1,12 @@
 """The command, against the library that it wraps."""
 
+import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import semibayes as sb
@@ -115,3 +118,20 @@ def test_ctrl_c_exits_quietly(run, monkeypatch):
     monkeypatch.setattr("semibayes.tables.read_table", interrupted)
     status, out, err = run("quantile", "ozone.csv", FORMULA)
     assert (status, out, err.strip()) == (130, "", "")
+
+
+def test_a_saved_fit_predicts_each_row(run):
+    assert run("mean", "ozone.csv", FORMULA, "--save", "a.fit")[0] == 0
+    Path("new.csv").write_text("estimate;Temp;Solar.R;Wind\n=1+1;70;200;9,5\nb;80;;10\nc;90;150;5\n")
+    status, out, _ = run("predict", "a.fit", "new.csv", "--keep", "estimate", "--level", "0.5")
+    table = pd.read_csv(io.StringIO(out))
+    expected = sb.fit_mean(FORMULA, sb.example("ozone")).predict(sb.read_table("new.csv"), 0.5)
+    assert (status, list(table.row), list(table["estimate (data)"])) == (0, [1, 2, 3], ["'=1+1", "b", "c"])
+    assert list(table.estimate.isna()) == [False, True, False]
+    pd.testing.assert_frame_equal(table[expected.columns], expected)
+    assert run("predict", "a.fit", "new.csv", "--keep", "estimate", "--level", "0.5", "--output", "b.csv")[:2] == (
+        0,
+        "",
+    )
+    assert Path("b.csv").read_text() == out
+    assert run("predict", "ozone.csv", "new.csv")[0] == run("predict", "a.fit", "new.csv", "--keep", "id")[0] == 2
