@@ -62,6 +62,14 @@ class Spec:
     penalty_units: np.ndarray  # the user's delta^2 for each unit of the engine's
     unpenalised: np.ndarray  # the coordinates of `fx=True` curves, orthonormal in their spline coefficients
 
+    @property
+    def monotone(self) -> list[tuple[slice, int]]:
+        """Each monotone curve's raw columns, and 1 if it rises or -1 if it falls."""
+        ways = {term.name: term.monotone for term in self.layout.formula.smooths if term.monotone}
+        return [
+            (c.columns, 1 if ways[c.block.name] == "increasing" else -1) for c in self.curves if c.block.name in ways
+        ]
+
     def with_local_grids(self, grids: Sequence[np.ndarray]) -> "Spec":
         """Keep each `local()` curve as its values on a grid, whose fineness has to follow the bandwidth."""
         width, blocks = self.layout.width, []

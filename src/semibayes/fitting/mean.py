@@ -19,6 +19,7 @@ from semibayes.mean.posterior import constant_covariance, to_posterior
 from semibayes.mean.slopes import Choice, estimate_slopes
 from semibayes.mean.system import Rows
 from semibayes.numerics.model import Model
+from semibayes.numerics.monotone import make_monotone
 from semibayes.results.fit import Origin
 from semibayes.results.mean import LocalRecord, MeanFit
 from semibayes.settings import Prior, check_number
@@ -55,9 +56,10 @@ def fit_mean(
     linear_rows = spec.linear_map[:, : model.rows.width] @ model.basis
     spec = spec.with_local_grids([term.grid for term in terms])
     grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
+    posterior = to_posterior(model, profile, slopes, grids, spec.layout.full_width)
     fit = MeanFit(
         spec=spec,
-        posterior=to_posterior(model, profile, slopes, grids, spec.layout.full_width),
+        posterior=make_monotone(posterior, spec.monotone, model.gram),
         origin=Origin.of(sample, weights, cluster),
         sample=sample,
         noise=profile.noise,

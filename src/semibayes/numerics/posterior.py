@@ -69,6 +69,16 @@ class Posterior:
     exact_draws: bool = False  # predictions, too, take their intervals from the draws, at a cost in time
 
 
+def draws_of(posterior: Posterior) -> Draws:
+    """Its own draws, or else some from its normal approximation."""
+    if posterior.draws is not None:
+        return posterior.draws
+    moments = enumerate(zip(posterior.mean, posterior.covariance, strict=True))
+    draws = np.array([normal_draws(mean, covariance, 4000, seed) for seed, (mean, covariance) in moments])
+    # Mirrored pairs go to different chains, so that each chain is an independent sample.
+    return Draws(draws.reshape(len(draws), 1000, 4, -1).swapaxes(1, 2))
+
+
 def normal_draws(mean: np.ndarray, covariance: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     """(count, width) draws in mirrored pairs, so that their mean is exact; so is their covariance, if they are many."""
     sds = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))

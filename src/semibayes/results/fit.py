@@ -9,7 +9,7 @@ import pandas as pd
 
 from semibayes.design import Sample, Spec, training_sample
 from semibayes.errors import InputError, listing
-from semibayes.numerics.posterior import Draws, Posterior, normal_draws
+from semibayes.numerics.posterior import Draws, Posterior, draws_of
 from semibayes.results import summary
 from semibayes.results.curves import curve_points
 from semibayes.results.estimates import Estimates, combine, critical_value, unclashed
@@ -170,13 +170,7 @@ class Fit:
         raise NotImplementedError
 
     def raw_draws(self) -> Draws:
-        posterior = self.posterior
-        if posterior.draws is not None:
-            return posterior.draws
-        moments = enumerate(zip(posterior.mean, posterior.covariance, strict=True))
-        draws = np.array([normal_draws(mean, covariance, 4000, seed) for seed, (mean, covariance) in moments])
-        # Mirrored pairs go to different chains, so that each chain is an independent sample.
-        return Draws(draws.reshape(len(draws), 1000, 4, -1).swapaxes(1, 2))
+        return draws_of(self.posterior)
 
     def tau_index(self, tau: float) -> int:
         for index, fitted in enumerate(self.taus or ()):
