@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from semibayes.storage.encoding import SAVED_CLASSES, saved_class, saved_fields
+
 BLOOD = ("A+", "a b", "北京")
 
 
@@ -29,3 +31,14 @@ def mixed_rows(count=400, seed=0):
     rows["y"] = 10 + signal + (0.3 + 0.5 * rows.u) * rng.normal(size=count)
     stop = rng.uniform(11, 24, count)
     return rows.assign(time=np.minimum(rows.y, stop), seen=(rows.y <= stop).astype(int))
+
+
+def answers(fit, rows):
+    """What a saved fit must go on saying."""
+    tables = {"coef": fit.coef(), "predict": fit.predict(rows)}
+    tables |= {curve.name: fit.curve(curve.name).iloc[::50] for curve in fit.spec.curves}
+    return {name: table[["estimate", "sd", "lower", "upper"]].to_numpy().tolist() for name, table in tables.items()}
+
+
+def format_fields():
+    return {name: saved_fields(saved_class(name)) for name in SAVED_CLASSES}
