@@ -1,6 +1,7 @@
 """What every fit can do, whichever model it is of and however many quantiles it has."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from semibayes.design import Sample, Spec, training_sample
 from semibayes.errors import InputError, listing
-from semibayes.numerics.posterior import Draws, Posterior, draws_of
+from semibayes.numerics.posterior import Draws, Posterior, Spread, draws_of
 from semibayes.results import summary
 from semibayes.results.curves import curve_points
 from semibayes.results.estimates import Estimates, combine, critical_value, unclashed
@@ -19,6 +20,8 @@ from semibayes.settings import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from semibayes.results.checks import Check
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,17 @@ class Origin:
     weights: str | None
     cluster: str | None
     cluster_count: int
+    response_mean: float  # with `rows`, it tells the training rows from others
 
     @classmethod
     def of(cls, sample: Sample, weights: str | None, cluster: str | None) -> "Origin":
         censored = 0 if sample.observed is None else int((~sample.observed).sum())
-        return cls(len(sample), sample.incomplete, censored, weights, cluster, sample.cluster_count)
+        mean = float(sample.response.mean())
+        return cls(len(sample), sample.incomplete, censored, weights, cluster, sample.cluster_count, mean)
+
+    def describes(self, sample: Sample) -> bool:
+        gap = abs(sample.response.mean() - self.response_mean)
+        return len(sample) == self.rows and gap <= 1e-9 * sample.response.std() + 1e-14 * abs(self.response_mean)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -50,6 +59,13 @@ class Fit:
     @property
     def formula(self) -> str:
         return self.spec.layout.formula.text
+
+    @cached_property
+    def spread(self) -> Spread:
+        """The errors' law. A mean fit learns it when first asked, as most uses never need it."""
+        from semibayes.results.spread import residual_spread
+
+        return self.posterior.spread or residual_spread(self)
 
     def coef(self, level: float = 0.95) -> pd.DataFrame:
         """The linear coefficients."""
@@ -139,6 +155,15 @@ class Fit:
             (*summary.curve_notes(self), *notes, *self.doubts),
         )
 
+    def check(self, data: Any = None, *, time: str | None = None) -> "Check":
+        """Convergence, misfit, crossing, basis size, dependent curves and serial correlation, with what to do next.
+
+        `data` may be the training rows, which a loaded fit needs, or new ones. `time` names a column to order them by.
+        """
+        from semibayes.results.checks import check
+
+        return check(self, data, time)
+
     # These four belong to later stages, which are slow to import, so they load on first use.
 
     def plot(self, what: str | None = None, **options: Any) -> "Figure":
@@ -157,7 +182,7 @@ class Fit:
         """Write the fit, without its training rows, for `semibayes.load`."""
         from semibayes.storage import save
 
-        save(self, path)
+        save(replace(self, posterior=replace(self.posterior, spread=self.spread)) if self.taus is None else self, path)
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's functions take them."""

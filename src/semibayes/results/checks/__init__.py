@@ -1,0 +1,93 @@
+"""Checks of a fit against its rows. Each gives findings: what was measured, what was expected and what to do next."""
+
+from typing import Any
+
+import numpy as np
+
+from semibayes.design.variables import numbers
+from semibayes.errors import InputError
+from semibayes.quantile.chains import LEAST_ESS, MOST_RHAT
+from semibayes.results.checks.basis import basis_sizes
+from semibayes.results.checks.bins import covariate_bins
+from semibayes.results.checks.calibration import OVERALL, calibration
+from semibayes.results.checks.crossing import crossings
+from semibayes.results.checks.dependence import dependence
+from semibayes.results.checks.findings import Check, Finding, judged
+from semibayes.results.checks.scores import Evidence
+from semibayes.results.checks.serial import serial_correlation
+from semibayes.results.fit import Fit
+from semibayes.results.observed import Observed
+from semibayes.tables import select
+
+__all__ = ["OVERALL", "Check", "check"]
+
+
+def check(fit: Fit, data: Any = None, time: str | None = None) -> Check:
+    observed = Observed.of(fit, data)
+    times = _times(fit, observed, data, time)
+    evidence = Evidence(fit, observed)
+    covariates = covariate_bins(fit.spec.layout, observed.rows.values)
+    misfits, binned = calibration(evidence, covariates)
+    disagreements, crossed = crossings(evidence, covariates)
+    findings = [
+        *_convergence(fit),
+        *misfits,
+        *disagreements,
+        *basis_sizes(evidence),
+        *dependence(evidence),
+        *serial_correlation(evidence, times),
+    ]
+    rows = f"{len(observed):,} {'training' if observed.training else 'new'} rows"
+    tables = {"shares": binned, "crossings": crossed} if fit.taus else {"residuals": binned}
+    return Check.of(findings, [("Formula", fit.formula), ("Checked on", rows)], **tables)
+
+
+def _convergence(fit: Fit) -> list[Finding]:
+    convergence = fit.posterior.convergence
+    if convergence is None or fit.taus is None:
+        return []
+    advice = (
+        "The MCMC has not converged, so estimates may change with the seed. Refit with sampling=Sampling(draws=...)"
+    )
+    advice += " and more draws, or leave draws out to run until it has."
+    slowest, furthest = convergence.ess.argmin(), convergence.rhat.argmax()
+    return [
+        judged(
+            "convergence",
+            f"tau={fit.taus[slowest]:g}",
+            "least ESS",
+            convergence.ess[slowest],
+            (LEAST_ESS, np.inf),
+            advice,
+        ),
+        judged(
+            "convergence",
+            f"tau={fit.taus[furthest]:g}",
+            "largest R-hat",
+            convergence.rhat[furthest],
+            (-np.inf, MOST_RHAT),
+            advice,
+        ),
+    ]
+
+
+def _times(fit: Fit, observed: Observed, data: Any, time: str | None) -> dict[str, np.ndarray]:
+    """The column that `time` names, or else the formula's columns of dates and times."""
+    sample = observed.sample
+    columns = {name: sample.table.columns[name] for name in fit.spec.layout.zones}
+    if time is not None:
+        if not isinstance(time, str):
+            raise InputError(f"time must be the name of a column, not a {type(time).__name__}.")
+        if data is None and time not in sample.table.columns:
+            raise InputError(
+                f"The fit keeps only its formula's columns, and {time!r} is not one. Pass the rows as data=."
+            )
+        column = sample.table.columns.get(time) or select(data, [time]).columns[time].take(
+            slice(None) if sample.positions is None else sample.positions
+        )
+        if column.missing.any():
+            raise InputError(
+                f"The time column {time!r} is missing at index {sample.table.index[column.missing.argmax()]}."
+            )
+        columns = {time: column}
+    return {name: numbers(column, name, "time") for name, column in columns.items()}

@@ -1,0 +1,66 @@
+"""Rows whose response is known, in a fit's own coding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design import Sample
+from semibayes.design.arrangement import values_of
+from semibayes.design.blocks import Values
+from semibayes.design.layout import NewRows
+from semibayes.results.fit import Fit
+from semibayes.results.prediction import predictions
+
+_PIECE = 16384
+
+
+@dataclass(frozen=True)
+class Observed:
+    sample: Sample
+    rows: NewRows
+    training: bool  # the fit has seen these very rows, so its residuals are a little too good
+
+    @classmethod
+    def of(cls, fit: Fit, data: Any = None) -> "Observed":
+        sample, layout = fit.rows(data), fit.spec.layout
+        if data is None:
+            return cls(
+                sample, NewRows(sample.table.index, np.ones(len(sample), bool), values_of(sample), sample.offset), True
+            )
+        table = layout.select(data)
+        rows = layout.replay(table if sample.positions is None else table.take(sample.positions))
+        return cls(sample, rows, fit.origin.describes(sample))
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.sample.weights is None else self.sample.weights
+
+
+def values_at(values: Values, rows: np.ndarray | slice) -> Values:
+    return {label: column[rows] for label, column in values.items()}
+
+
+def subset(new: NewRows, rows: np.ndarray | slice) -> NewRows:
+    """Some of the complete rows, which are counted among themselves."""
+    count = len(rows) if isinstance(rows, np.ndarray) else len(range(np.count_nonzero(new.complete))[rows])
+    offset = new.offset[rows] if isinstance(new.offset, np.ndarray) else new.offset
+    return NewRows(pd.RangeIndex(count), np.ones(count, bool), values_at(new.values, rows), offset)
+
+
+def pieces(new: NewRows) -> Iterator[tuple[slice, NewRows]]:
+    """The complete rows a few at a time, so that memory does not grow with rows times quantiles."""
+    for start in range(0, np.count_nonzero(new.complete), _PIECE):
+        span = slice(start, start + _PIECE)
+        yield span, subset(new, span)
+
+
+def moments(fit: Fit, new: NewRows, ordered: bool = True) -> np.ndarray:
+    """(2, tau, row): the estimates and their SDs, without the cost of intervals from draws."""
+    posterior = replace(fit.posterior, exact_draws=False)
+    return predictions(fit.spec, posterior, fit.taus, new, 0.5, ordered)[:2].transpose(0, 2, 1)

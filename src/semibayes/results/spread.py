@@ -1,0 +1,94 @@
+"""The law of a mean fit's errors: a scale for each row, times a common error of any shape."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from semibayes.design import build
+from semibayes.design.blocks import Values
+from semibayes.numerics.model import Model
+from semibayes.numerics.posterior import Spread
+from semibayes.numerics.robust import quantiles, thinned
+from semibayes.numerics.scale import ScaleModel
+from semibayes.results.fit import Fit
+from semibayes.results.mean import MeanFit
+from semibayes.results.observed import Observed, moments, subset
+from semibayes.results.prediction import row_scales
+
+_MOST_ROWS = 50_000
+_FOLDS = 5
+_WAVES = 10
+
+
+def residual_spread(fit: Fit) -> Spread:
+    """From the training rows. Each error is standardised by a scale that was fitted without it, as a new one will be."""
+    assert isinstance(fit, MeanFit)
+    observed, residual_df = Observed.of(fit), fit.noise.residual_df
+    chosen = thinned(len(observed), _MOST_ROWS)
+    rows = subset(observed.rows, chosen)
+    # Residuals are smaller than the errors, as the fit was pulled towards them. Exact fits get rounding error.
+    residuals = observed.sample.response[chosen] - moments(fit, rows)[0, 0]
+    residuals *= np.sqrt(len(observed) / max(residual_df, 1))
+    residuals[residuals == 0] = np.spacing(observed.sample.target.std())
+    weights = observed.weights[chosen]
+    weights = weights * (weights.sum() / (weights @ weights))
+    model = _scale_design(fit, rows.values, len(residuals))
+
+    def fitted(kept: np.ndarray) -> Spread:
+        scales = ScaleModel(model.take(kept), weights[kept])
+        return scales.spread(scales.fit(residuals[kept]), residuals[kept])
+
+    # Folds by rank do not depend on the rows' order, and each has its share of the large residuals.
+    folds, errors = np.abs(residuals).argsort().argsort() % _FOLDS, residuals.copy()
+    for fold in np.unique(folds):
+        held = np.flatnonzero(folds == fold)
+        errors[held] /= row_scales(fitted(np.flatnonzero(folds != fold)), model.rows.take(held))
+    spread = fitted(np.arange(len(residuals)))
+    shape = _group_shape(fit, spread.levels) if fit.spec.layout.random else None
+    return replace(spread, errors=_next_error(errors, weights, spread.levels, residual_df), group_shape=shape)
+
+
+def _next_error(errors: np.ndarray, weights: np.ndarray, levels: np.ndarray, residual_df: float) -> np.ndarray:
+    """Quantiles of one more error. It falls below the i-th of n with chance i / (n + 1); beyond them, tails are t."""
+    count = weights.sum()
+    inside = np.clip(levels, 1 / (count + 1), count / (count + 1))
+    seen = quantiles(errors, (inside * (count + 1) - 0.5) / count, weights)
+    freedom = max(residual_df, 1)
+    return seen + errors.std() * (stdtrit(freedom, levels) - stdtrit(freedom, inside))
+
+
+def _scale_design(fit: Fit, values: Values, count: int) -> Model:
+    """The model's own terms on these rows. A `local()` term has no coordinates, so it gets a few damped waves."""
+    layout = fit.spec.layout
+    model = build(layout.formula, fit.rows(), splines_have_prior=True)[1].without_groups()
+    basis = np.pad(model.basis, ((0, layout.full_width - layout.width), (0, 0)))
+    penalties, terms = model.penalties, model.terms
+    for block in layout.locals:
+        grid, order = block.splines[0].breaks, np.arange(1, _WAVES + 1)
+        ranks = np.interp(grid, np.sort(values[block.covariates[0]]), np.linspace(0, 1, count))
+        waves = np.zeros((layout.full_width, _WAVES))
+        waves[block.first : block.first + len(grid)] = np.cos(np.pi * np.outer(ranks, order)) / order**1.5
+        basis, penalties = np.hstack([basis, waves]), np.pad(penalties, ((0, 1), (0, _WAVES)))
+        penalties[-1, -_WAVES:] = 1
+        terms = np.append(terms, np.full(_WAVES, terms.max(initial=-1) + 1))
+    rows = layout.rows(values, count)
+    return replace(model, rows=rows, basis=basis, penalties=penalties, gram=rows.gram(np.ones(count)), terms=terms)
+
+
+def _group_shape(fit: Fit, levels: np.ndarray) -> np.ndarray:
+    groups = fit.posterior.groups
+    assert groups is not None
+    return standard_shape(groups.mean[0], groups.variance[0], levels)
+
+
+def standard_shape(mean: np.ndarray, variance: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The law of the groups' effects: their estimates', blurred by their uncertainty, standardised."""
+    noise = np.random.default_rng(0).standard_normal((-(-20_000 // len(mean)), len(mean)))
+    effects = (mean + np.sqrt(variance) * noise).ravel()
+    return quantiles((effects - effects.mean()) / effects.std(), levels)
+
+
+def error_variance(spread: Spread) -> float:
+    """Of the common error, without the outermost of its tails."""
+    return float(np.interp((np.arange(200) + 0.5) / 200, spread.levels, spread.errors).var())
