@@ -1,4 +1,4 @@
-"""How often the mean model's 95% intervals hold the truth: `python benchmarks/mean_coverage.py [--sets N] [NAME ...]`."""
+"""How often the mean model's 95% intervals hold the truth. Arguments: [--sets N] [SCENARIO ...]."""
 
 import argparse
 import warnings

@@ -34,7 +34,7 @@ class Coarse:
     @classmethod
     def build(cls, system: System, terms: Sequence[LocalTerm], columns: np.ndarray) -> "Coarse":
         size = system.model.size
-        splines = [(term.covariate, Spline(term.knots, 1), np.eye(len(term.knots))) for term in terms]
+        splines = [(term.covariate, Spline(term.knots, 1)) for term in terms]
         model = extend(system.model, splines, columns)
         ridge = widen(np.concatenate([system.ridge, system.group_ridge]), size, model.size - size)
         random = np.append(system.random, np.zeros(model.size - size, bool))

@@ -11,26 +11,27 @@ from semibayes.numerics.model import Model
 from semibayes.numerics.rows import RowMatrix
 
 
-def extend(model: Model, splines: Sequence[tuple[Covariate, Spline, np.ndarray]], columns: np.ndarray) -> Model:
-    """Add coordinates for each (covariate, spline, basis of its coefficients), and then one for each row of `columns`.
+def extend(model: Model, splines: Sequence[tuple[Covariate, Spline]], columns: np.ndarray) -> Model:
+    """Add a coordinate for each function of each spline, and then one for each row of `columns`.
 
     Only what the products need is kept up: `penalties`, `gram` and `terms` still describe the old coordinates.
     """
     old_runs, dense_runs = model.rows.starts.shape[1], -(-len(columns) // 4)
-    bases = [model.basis, *(basis for _, _, basis in splines), np.eye(4 * dense_runs, len(columns))]
-    # Three spare columns after a spline keep a run that starts at its last function inside.
-    firsts = np.cumsum([len(model.basis), *(len(basis) + 3 for basis in bases[1:])])
-    joined = np.zeros((firsts[-1], sum(basis.shape[1] for basis in bases)))
-    for first, place, basis in zip([0, *firsts], blocks(0, [b.shape[1] for b in bases]), bases, strict=False):
-        joined[first : first + len(basis), place] = basis
+    sizes = [*(spline.size for _, spline in splines), len(columns)]
+    # Three spare columns after each block keep a run that starts in its last column inside.
+    firsts = np.cumsum([model.rows.width, *(size + 3 for size in sizes)])
+    added = np.concatenate([first + np.arange(size) for first, size in zip(firsts, sizes, strict=False)])
+    basis = np.zeros((firsts[-1], model.size + len(added)))
+    basis[: model.rows.width, : model.size] = model.basis
+    basis[added, model.size + np.arange(len(added))] = 1
     rows = RowMatrix.zeros(len(model), old_runs + len(splines) + dense_runs, int(firsts[-1]))
     rows.values[:, :old_runs], rows.starts[:, :old_runs] = model.rows.values, model.rows.starts
-    for index, (covariate, spline, _) in enumerate(splines):
+    for index, (covariate, spline) in enumerate(splines):
         spline.fill(covariate.unsorted(), rows, old_runs + index, firsts[index : index + 1], np.ones(1))
     run = old_runs + len(splines)
     rows.values.reshape(len(model), -1)[:, 4 * run : 4 * run + len(columns)] = columns.T
     rows.starts[:, run:] = firsts[-2] + 4 * np.arange(dense_runs)
-    return replace(model, rows=rows, basis=joined)
+    return replace(model, rows=rows, basis=basis)
 
 
 def widen(values: np.ndarray, size: int, added: int) -> np.ndarray:

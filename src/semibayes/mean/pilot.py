@@ -4,21 +4,22 @@ It settles the bandwidths and the smoothing of the other terms, and stands in fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semibayes.design.coordinates import CurveSpace, curve_space
 from semibayes.design.splines import Spline
 from semibayes.mean.extension import blocks, extend, widen
 from semibayes.mean.local import Covariate
 from semibayes.mean.penalised import choose_smoothing
 from semibayes.mean.sandwich import covariance_root
 from semibayes.mean.system import Rows
-from semibayes.numerics.model import Model
+from semibayes.numerics.model import Curvature, Model
 from semibayes.numerics.rows import RowMatrix
 from semibayes.numerics.smoothing import Shrinkage
 
-_LINE_PRECISION = 1e-6  # for a response of variance 1: no shrinkage, but dependent lines are solved, and named later
+_LINE_PRECISION = 1e-9  # for a response of variance 1: no shrinkage, but dependent lines are solved, and named later
 
 
 @dataclass(frozen=True)
@@ -54,35 +55,52 @@ class Pilot:
 
 def fit_pilot(model: Model, rows: Rows, shrinkage: Shrinkage, covariates: Sequence[Covariate]) -> Pilot:
     functions = int(np.clip(4 * len(model) ** 0.25, 12, 60))
-    splines, penalties = [], []
-    for covariate in covariates:
-        spline = Spline.following(covariate.distinct, functions, degree=3)
-        directions, penalty = spline.random_walk(order=2)
-        splines.append((covariate, spline, directions[:, 1:]))  # the constant is the intercept's
-        penalties.append(penalty[1:] * np.sum(1 / penalty[2:]) / functions)
-    wider = extend(model, splines, np.empty((0, len(model))))
-    added = wider.size - model.size
-    places = blocks(model.size, [len(penalty) for penalty in penalties])
-    own = np.zeros((len(covariates), wider.size + model.group_count))
-    for row, place, penalty in zip(own, places, penalties, strict=True):
-        row[place] = penalty
-    spread = float(rows.y.std())
-    default = Shrinkage.half_cauchy(own, spread)
-    default.fixed[[place.start for place in places]] = _LINE_PRECISION / spread**2
-    joint = Shrinkage(
-        np.vstack([widen(shrinkage.penalties, model.size, added), own]),
-        widen(shrinkage.fixed, model.size, added) + default.fixed,
-        default.mean,
-        np.concatenate([shrinkage.power, default.power]),
-        np.concatenate([shrinkage.rate, default.rate]),
-        np.concatenate([shrinkage.reach, default.reach]),
-    )
-    fit = choose_smoothing(wider, wider.curvature(rows.weights), rows, joint)
+    splines = [Spline.following(covariate.distinct, functions, degree=3) for covariate in covariates]
+    wider = extend(model, list(zip(covariates, splines, strict=True)), np.empty((0, len(model))))
+    raw = wider.curvature(rows.weights)
+    spaces = [
+        _space(spline, place, raw.dense, len(model))
+        for spline, place in zip(splines, blocks(model.size, [functions] * len(splines)), strict=True)
+    ]
+    bases = [space.directions() for space in spaces]
+    places = blocks(model.size, [basis.shape[1] for basis in bases])
+    turn = np.eye(wider.size, places[-1].stop)
+    turn[model.size :] = 0
+    for space, place, basis in zip(spaces, places, bases, strict=True):
+        turn[space.columns, place] = basis
+    wider = replace(wider, basis=wider.basis @ turn)
+    curvature = Curvature(turn.T @ raw.dense @ turn, raw.cross @ turn, raw.diagonal)
+    fit = choose_smoothing(wider, curvature, rows, _joint_prior(shrinkage, spaces, places, float(rows.y.std())))
     curves = []
-    for (_, spline, basis), place in zip(splines, places, strict=True):
+    for spline, basis, place in zip(splines, bases, places, strict=True):
         both = np.column_stack([fit.coefficients[place], covariance_root(fit.posterior.covariance[place, place])])
         curves.append(PilotCurve(spline, np.vstack([basis @ both, np.zeros((3, both.shape[1]))])))
     squares = (rows.y - wider.times(fit.coefficients)) ** 2
-    variances = squares * (fit.variance / max(np.average(squares, weights=rows.weights), 1e-300))
+    variances = squares * (fit.variance / max(rows.weights @ squares / len(model), 1e-300))
     ridge = np.delete(fit.ridge, np.s_[model.size : wider.size])
     return Pilot(ridge, fit.log_delta[: len(shrinkage.penalties)], curves, variances)
+
+
+def _space(spline: Spline, place: slice, gram: np.ndarray, rows: int) -> CurveSpace:
+    space = curve_space([spline.random_walk(order=2)], place, gram[place, place].sum(axis=0) / rows, gram, rows)
+    space.kept = np.array([False, True])  # the constant is the intercept's
+    return space
+
+
+def _joint_prior(others: Shrinkage, spaces: Sequence[CurveSpace], places: Sequence[slice], spread: float) -> Shrinkage:
+    first, added = places[0].start, places[-1].stop - places[0].start
+    fixed, penalties = widen(others.fixed, first, added), []
+    for space, place in zip(spaces, places, strict=True):
+        fixed[place.start] = _LINE_PRECISION / spread**2
+        for penalty in space.penalties:
+            penalties.append(np.zeros(len(fixed)))
+            penalties[-1][place.start + 1 : place.stop] = penalty
+    own = Shrinkage.half_cauchy(np.reshape(penalties, (len(penalties), len(fixed))), spread)
+    return Shrinkage(
+        np.vstack([widen(others.penalties, first, added), own.penalties]),
+        fixed,
+        own.mean,
+        np.concatenate([others.power, own.power]),
+        np.concatenate([others.rate, own.rate]),
+        np.concatenate([others.reach, own.reach]),
+    )
