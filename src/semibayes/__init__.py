@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from semibayes.settings import Prior as Prior
     from semibayes.settings import Sampling as Sampling
     from semibayes.storage import load as load
+    from semibayes.studies.groups import fit_groups as fit_groups
+    from semibayes.studies.simulation import run_study as run_study
     from semibayes.tables import read_table as read_table
 
 __version__ = "0.1.0"
@@ -21,10 +23,12 @@ _HOMES = {
     "Prior": "settings",
     "Sampling": "settings",
     "example": "examples",
+    "fit_groups": "studies.groups",
     "fit_mean": "fitting.mean",
     "fit_quantile": "fitting.quantile",
     "load": "storage",
     "read_table": "tables",
+    "run_study": "studies.simulation",
 }
 __all__ = ["FitWarning", "InputError", *_HOMES]
 

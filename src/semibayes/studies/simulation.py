@@ -1,0 +1,138 @@
+"""`run_study`: generate data sets, fit each in several ways, and score the fits."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.errors import InputError, listing
+from semibayes.settings import check_count
+from semibayes.studies.callables import Step
+from semibayes.studies.execution import execute, problems
+from semibayes.studies.fingerprint import fingerprint
+from semibayes.studies.journal import Journal
+from semibayes.studies.pools import check_place
+from semibayes.studies.scores import StudyResult, plain_scores, plain_value, score_table
+from semibayes.studies.tasks import Job, Task, seed_for, seed_global_generators, task_key
+from semibayes.tables.output import PathLike
+
+MOST_TASKS = 2_000_000
+_RESERVED = ("replicate", "method", "seed")
+
+Function = Callable[..., Any]
+Settings = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+def run_study(
+    generate: Function,
+    fits: Mapping[str, Function],
+    score: Function,
+    settings: Settings = None,
+    *,
+    replicates: int = 100,
+    seed: int = 0,
+    output: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+) -> StudyResult:
+    """Run a simulation study: every method in `fits` on the same `replicates` data sets for each of the `settings`.
+
+    generate(rng): one data set. fits[method](data, seed): its fit. score(fit, data): a dict of numbers, or a table.
+    Each of them may also take any of the settings by name.
+
+    settings: a dict of lists, to be crossed, or a list of dicts.
+    output: a folder that keeps finished tasks, so that the study can be resumed or given more replicates.
+    workers: the number of local processes; by default, one for each core.
+    scheduler: a Dask scheduler's address, or a Client, to run there instead.
+    """
+    study = Study.of(generate, fits, score, settings)
+    return study.run(replicates, seed, output, workers, scheduler)
+
+
+@dataclass(frozen=True)
+class Study:
+    generate: Step
+    fits: dict[str, Step]
+    score: Step
+    cells: list[dict[str, Any]]
+    name: str = "run_study"
+
+    @classmethod
+    def of(
+        cls,
+        generate: Function,
+        fits: Mapping[str, Function],
+        score: Function,
+        settings: Settings,
+        name: str = "run_study",
+    ) -> "Study":
+        cells = _cells(settings)
+        names = list(cells[0])
+        if not isinstance(fits, Mapping) or not fits or not all(isinstance(method, str) for method in fits):
+            raise InputError('fits must be a dict of functions by name, such as {"default": lambda data, seed: ...}.')
+        methods = {key: Step.of(f"fits[{key!r}]", fit, "data, seed=seed", names) for key, fit in fits.items()}
+        first, last = Step.of("generate", generate, "rng", names), Step.of("score", score, "fit, data", names)
+        taken = {name for step in (first, last, *methods.values()) for name in step.settings}
+        if unused := [name for name in names if name not in taken]:
+            raise InputError(f"No function has an argument for the setting {listing(unused)}, so it would do nothing.")
+        return cls(first, methods, last, cells, name)
+
+    def run(
+        self,
+        replicates: int,
+        seed: int,
+        output: PathLike | None,
+        workers: int | None,
+        scheduler: Any,
+        table: str = "the result's {}",
+    ) -> StudyResult:
+        check_count("replicates", replicates, 1, MOST_TASKS // (len(self.cells) * len(self.fits)))
+        check_count("seed", seed, 0, 2**128)
+        check_place(workers, scheduler)
+        job, identity = Job.of(self._perform), self._identity(int(seed))
+        journal = None if output is None else Journal(output, identity)
+        # Whole replicates come first, so that an interrupted study has a smaller one in it.
+        plan = list(itertools.product(range(replicates), self.cells, self.fits))
+        tasks = [
+            Task(task_key(cell, replicate, method), int(seed), (cell, replicate, method))
+            for replicate, cell, method in plan
+        ]
+        outcomes = execute(job, tasks, journal, workers, scheduler)
+        labels = pd.DataFrame([{**cell, "replicate": replicate, "method": method} for replicate, cell, method in plan])
+        return StudyResult(score_table(labels, outcomes), *problems(labels, outcomes, table), labels)
+
+    def _identity(self, seed: int) -> dict[str, Any]:
+        functions = {"generate": self.generate, "fits": sorted(self.fits.items()), "score": self.score}
+        digests = {f"{role} (the code, or a value that it uses)": fingerprint(step) for role, step in functions.items()}
+        return {"study": self.name, "seed": seed, "settings": self.cells, "methods": sorted(self.fits), **digests}
+
+    def _perform(self, seed: int, cell: dict[str, Any], replicate: int, method: str) -> dict[str, list[Any]]:
+        seed_global_generators(seed_for(seed, cell, replicate, "global", bits=64))
+        data = self.generate(cell, np.random.default_rng(seed_for(seed, cell, replicate, bits=128)))
+        fit = self.fits[method](cell, data, seed=seed_for(seed, cell, replicate, "fit", method))
+        return plain_scores(self.score(cell, fit, data), [*cell, "replicate", "method"])
+
+
+def _cells(settings: Settings) -> list[dict[str, Any]]:
+    if settings is None or isinstance(settings, Mapping):
+        choices = {name: _choices(values) for name, values in (settings or {}).items()}
+        check_count("The number of settings", int(np.prod([float(len(v)) for v in choices.values()])), 1, MOST_TASKS)
+        settings = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    if not isinstance(settings, Sequence) or not settings or not all(isinstance(cell, Mapping) for cell in settings):
+        raise InputError('settings must be a dict of lists, such as {"n": [100, 200]}, or a list of dicts.')
+    if any(cell.keys() != settings[0].keys() for cell in settings):
+        raise InputError("Every dict in settings must have the same names.")
+    for name in settings[0]:
+        if not isinstance(name, str) or name in _RESERVED:
+            raise InputError(f"A setting cannot be named {name!r}: use text other than {listing(_RESERVED)}.")
+    cells = [{name: plain_value(f"The setting {name!r}", cell[name]) for name in settings[0]} for cell in settings]
+    if len({task_key(cell) for cell in cells}) < len(cells):
+        raise InputError("The same settings are given twice, and would give the same data sets twice.")
+    return cells
+
+
+def _choices(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
