@@ -28,14 +28,14 @@ def ramp(z):
 
 
 def covariates(rng, rows):
-    """z1 and z2 are correlated, x1 follows a curve of z1, x2 is correlated with x1, and `level` varies by group."""
+    """z1 and z2 are correlated, x1 follows a curve of z1, x2 is correlated with x1, and two columns vary by group."""
     z1 = rng.random(rows)
     z2 = np.where(rng.random(rows) < 0.4, (z1 + 0.2 * rng.random(rows)) % 1, rng.random(rows))
     x1 = wave(z1) / 2 + rng.normal(size=rows)
     g = rng.permutation(rows) % GROUPS
     return pd.DataFrame(
         {"x1": x1, "x2": x1 / 2 + rng.normal(size=rows), "z1": z1, "z2": z2, "z": rng.normal(2, 1, rows), "g": g}
-        | {"level": rng.normal(size=GROUPS)[g], "w": np.exp(0.7 * rng.normal(size=rows))}
+        | {"level": rng.normal(size=GROUPS)[g], "site": rng.random(GROUPS)[g], "w": np.exp(0.7 * rng.normal(size=rows))}
     )
 
 
@@ -84,6 +84,7 @@ SCENARIOS = {
     "s, weights": additive("s", options={"weights": "w"}),
     "s, clusters": additive("s", options={"cluster": "g"}, **BY_GROUP),
     "local, clusters": additive("local", options={"cluster": "g"}, **BY_GROUP),
+    "s, curve between clusters": Scenario("s(site)", {"s(site)": (wave, "site")}, options={"cluster": "g"}, **BY_GROUP),
     "s, random intercept": additive("s", " + (1 | g)", **BY_GROUP),
     "local, random intercept": additive("local", " + (1 | g)", **BY_GROUP),
     "cyclic": Scenario('s(z1, bs="cc", domain=(0, 1))', {"s(z1)": (wave, "z1")}),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from semibayes.mean.local import Bandwidth, Covariate
+from semibayes.mean.pilot import PilotCurve
 from semibayes.numerics.jit import kernel
 
 _BINS = 128  # of equal width, cut again into as many of equal count
@@ -11,8 +12,8 @@ _RATIO = 1.4  # between candidates
 _VARIANCE_PER_LEVERAGE = 0.8  # the integral of the squared kernel, over the kernel's peak
 
 
-def choose_bandwidth(covariate: Covariate, pilot_curve: np.ndarray, variances: np.ndarray) -> Bandwidth:
-    """`pilot_curve` is in the covariate's order, and the errors' `variances` in the data's. The search is on bins."""
+def choose_bandwidth(covariate: Covariate, pilot: PilotCurve, variances: np.ndarray) -> Bandwidth:
+    """`variances` are those of the rows' errors. The search runs on bins of the covariate."""
     values, weights = covariate.values, covariate.weights
     edges = np.concatenate(
         [np.linspace(values[0], values[-1], _BINS, endpoint=False), values[:: len(values) // _BINS + 1]]
@@ -21,7 +22,7 @@ def choose_bandwidth(covariate: Covariate, pilot_curve: np.ndarray, variances: n
     mass = np.add.reduceat(weights, starts)
     centres, curve, noise = (
         np.add.reduceat(weights * column, starts) / mass
-        for column in (values, pilot_curve, weights * variances[covariate.order])
+        for column in (values, pilot.estimate(values), pilot.inflation * variances[covariate.order])
     )
     reach, span = covariate.reach(centres), values[-1] - values[0]
     bulk = values[-1 - len(values) // 20] - values[len(values) // 20]

@@ -109,6 +109,7 @@ class _Fitted:
     coefficients: np.ndarray
     residuals: np.ndarray
     log_delta: np.ndarray
+    inflation: np.ndarray
     kept: np.ndarray | None = None
     squared_bias: np.ndarray | float = 0.0  # of the `local()` curves
 
@@ -135,14 +136,15 @@ def _curvature(model: Model, rows: Rows) -> Curvature:
 def _fit_penalised(problem: Problem) -> Profile:
     model, rows = problem.model, problem.rows
     curvature = _curvature(model, rows)
-    ridge, log_delta = np.zeros(model.size), np.empty(0)
+    ridge, log_delta, inflation = np.zeros(model.size), np.empty(0), np.ones(model.size)
     if len(problem.shrinkage.penalties) or problem.shrinkage.fixed.any():
         chosen = choose_smoothing(model, curvature, rows, problem.shrinkage)
-        ridge, log_delta = chosen.ridge, chosen.log_delta
+        ridge, log_delta, inflation = chosen.ridge, chosen.log_delta, chosen.inflation
     system = System.build(model, rows, curvature, ridge, problem.random)
     maps = profile_maps(system, penalised_curves(system), problem.check_slopes)
     coefficients = system.solve(maps.whole, rows.y)
-    return _assess(problem, system, maps, _Fitted(coefficients, rows.y - model.times(coefficients), log_delta))
+    residuals = rows.y - model.times(coefficients)
+    return _assess(problem, system, maps, _Fitted(coefficients, residuals, log_delta, inflation))
 
 
 def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Profile, list[LocalTerm]]:
@@ -167,7 +169,9 @@ def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]
     influence = np.eye(wider.model.size)[:, coarse.places[-1].stop :]
     maps = Maps(curves, residual_direction(wider, curves), influence, exact.gram)
     bias_root = coarse.bias_root(curves, pilot.curves)
-    fitted = _Fitted(exact.coefficients, exact.residuals, pilot.log_delta, exact.kept, bias_root @ bias_root.T)
+    fitted = _Fitted(
+        exact.coefficients, exact.residuals, pilot.log_delta, pilot.inflation, exact.kept, bias_root @ bias_root.T
+    )
     profile = _assess(problem, wider, maps, fitted)
     root = profile.curve_root
     on_grids = [term.refine(root[place]) for term, place in zip(terms, coarse.places, strict=True)]
@@ -185,7 +189,7 @@ def _settle_term(
     problem: Problem, covariate: Covariate, half_width: float | None, curve: PilotCurve, variances: np.ndarray
 ) -> LocalTerm:
     if half_width is None:
-        return LocalTerm.build(covariate, choose_bandwidth(covariate, curve.estimate(covariate.values), variances))
+        return LocalTerm.build(covariate, choose_bandwidth(covariate, curve, variances))
     bandwidth = Bandwidth(half_width, widens=False)
     problem.doubts.extend(check_windows(covariate, bandwidth))
     return LocalTerm.build(covariate, bandwidth)
@@ -214,6 +218,7 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
     from_noise, from_prior = maps.curves.copy(), maps.curves * prior_sd
     from_noise[slopes] = maps.influence.T
     from_prior[slopes] = -maps.influence.T @ system.gram / np.where(prior_sd > 0, prior_sd, np.inf)
+    from_prior[:, : len(fitted.inflation)] *= np.sqrt(fitted.inflation)
     root = covariance_root(
         from_noise @ scores @ from_noise.T + variance * from_prior @ from_prior.T + fitted.squared_bias
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from semibayes.design.coordinates import CurveSpace, curve_space
 from semibayes.design.splines import Spline
-from semibayes.mean.extension import blocks, extend, widen
+from semibayes.mean.extension import blocks, extend
 from semibayes.mean.local import Covariate
-from semibayes.mean.penalised import choose_smoothing
+from semibayes.mean.penalised import choose_smoothing, joined
 from semibayes.mean.sandwich import covariance_root
 from semibayes.mean.system import Rows
 from semibayes.numerics.model import Curvature, Model
@@ -20,6 +20,7 @@ from semibayes.numerics.rows import RowMatrix
 from semibayes.numerics.smoothing import Shrinkage
 
 _LINE_PRECISION = 1e-9  # for a response of variance 1: no shrinkage, but dependent lines are solved, and named later
+_SMOOTHEST = 5  # coordinates, which carry most of a curve
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class PilotCurve:
 
     spline: Spline
     coefficients: np.ndarray
+    inflation: float  # of the noise that this curve sees, by weights or clusters
 
     def estimate(self, points: np.ndarray) -> np.ndarray:
         return self._rows(points).times(self.coefficients[:, 0])
@@ -45,9 +47,10 @@ class PilotCurve:
 
 @dataclass(frozen=True)
 class Pilot:
-    """`ridge` and `log_delta` are for the original model; `variances` are the rows' own."""
+    """`ridge`, `inflation` and `log_delta` are for the original model; `variances` are the rows' own."""
 
     ridge: np.ndarray
+    inflation: np.ndarray
     log_delta: np.ndarray
     curves: list[PilotCurve]
     variances: np.ndarray
@@ -74,11 +77,12 @@ def fit_pilot(model: Model, rows: Rows, shrinkage: Shrinkage, covariates: Sequen
     curves = []
     for spline, basis, place in zip(splines, bases, places, strict=True):
         both = np.column_stack([fit.coefficients[place], covariance_root(fit.posterior.covariance[place, place])])
-        curves.append(PilotCurve(spline, np.vstack([basis @ both, np.zeros((3, both.shape[1]))])))
+        padded = np.vstack([basis @ both, np.zeros((3, both.shape[1]))])
+        curves.append(PilotCurve(spline, padded, float(fit.inflation[place][:_SMOOTHEST].mean())))
     squares = (rows.y - wider.times(fit.coefficients)) ** 2
     variances = squares * (fit.variance / max(rows.weights @ squares / len(model), 1e-300))
     ridge = np.delete(fit.ridge, np.s_[model.size : wider.size])
-    return Pilot(ridge, fit.log_delta[: len(shrinkage.penalties)], curves, variances)
+    return Pilot(ridge, fit.inflation[: model.size], fit.log_delta[: len(shrinkage.penalties)], curves, variances)
 
 
 def _space(spline: Spline, place: slice, gram: np.ndarray, rows: int) -> CurveSpace:
@@ -88,19 +92,12 @@ def _space(spline: Spline, place: slice, gram: np.ndarray, rows: int) -> CurveSp
 
 
 def _joint_prior(others: Shrinkage, spaces: Sequence[CurveSpace], places: Sequence[slice], spread: float) -> Shrinkage:
-    first, added = places[0].start, places[-1].stop - places[0].start
-    fixed, penalties = widen(others.fixed, first, added), []
+    size = len(others.fixed) + places[-1].stop - places[0].start
+    penalties = []
     for space, place in zip(spaces, places, strict=True):
-        fixed[place.start] = _LINE_PRECISION / spread**2
         for penalty in space.penalties:
-            penalties.append(np.zeros(len(fixed)))
+            penalties.append(np.zeros(size))
             penalties[-1][place.start + 1 : place.stop] = penalty
-    own = Shrinkage.half_cauchy(np.reshape(penalties, (len(penalties), len(fixed))), spread)
-    return Shrinkage(
-        np.vstack([widen(others.penalties, first, added), own.penalties]),
-        fixed,
-        own.mean,
-        np.concatenate([others.power, own.power]),
-        np.concatenate([others.rate, own.rate]),
-        np.concatenate([others.reach, own.reach]),
-    )
+    own = Shrinkage.half_cauchy(np.reshape(penalties, (len(penalties), size)), spread)
+    own.fixed[[place.start for place in places]] = _LINE_PRECISION / spread**2
+    return joined(others, places[0].start, own)
