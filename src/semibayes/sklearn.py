@@ -78,7 +78,9 @@ class _Regressor(RegressorMixin, BaseEstimator):
         """A pickle, like a saved fit, leaves the training rows behind."""
         state = dict(super().__getstate__())
         if "fit_" in state:
-            state["fit_"] = replace(self.fit_, sample=None)
+            state["fit_"] = replace(
+                self.fit_, sample=None, posterior=replace(self.fit_.posterior, spread=self.fit_.spread)
+            )
         return state
 
     def __sklearn_tags__(self) -> Tags:

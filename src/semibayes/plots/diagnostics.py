@@ -1,0 +1,132 @@
+"""Pictures that test a fit: the chains, the shares of rows below the quantiles, and a mean's residuals."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from semibayes.errors import InputError
+from semibayes.plots import panels
+from semibayes.plots.panels import Panel
+from semibayes.results.checks import OVERALL, Check
+from semibayes.results.fit import Fit
+from semibayes.results.observed import Observed, moments, subset
+from semibayes.settings import check_choice
+
+_DRAWS_SHOWN = 1000
+
+
+def trace_panels(fit: Fit, terms: str | Iterable[str] | None = None, tau: Any = None) -> list[Panel]:
+    """Of the quantile with the least ESS, unless `tau` names others. A curve shows its middle coefficient."""
+    convergence = fit.posterior.convergence
+    if convergence is None:
+        raise InputError("This fit used no MCMC, so it has no traces.")
+    draws = fit.draws()
+    names = list(draws) if terms is None else panels.names_of(terms)
+    found, variances = [], {f"delta2[{name}]" for name in fit.spec.penalty_names} - set(fit.spec.linear_names)
+    for index in [int(convergence.ess.argmin())] if tau is None else panels.chosen_quantiles(fit, tau):
+        for name in names:
+            check_choice("terms", name, list(draws))
+            values = draws[name][index]
+            chains, meaning = values.reshape(*values.shape[:2], -1), "value"
+            if values.ndim > 2:
+                meaning = f"coefficient {chains.shape[2] // 2 + 1} of {chains.shape[2]}"
+            chains = chains[:, :, chains.shape[2] // 2]
+            if name in variances:
+                chains, meaning = np.log(chains), "log of the value"
+            found.append(Panel(panels.titled(name, fit, index), "draw", meaning, partial(_draw_trace, chains)))
+    return found
+
+
+def _draw_trace(chains: np.ndarray, axes: Axes) -> None:
+    shown = np.arange(0, chains.shape[1], -(-chains.shape[1] // _DRAWS_SHOWN))
+    for number, (chain, colour) in enumerate(zip(chains, cycle(panels.COLOURS)), 1):
+        label = f"chain {number}" if len(chains) <= len(panels.COLOURS) else None
+        axes.plot(shown + 1, chain[shown], color=colour, linewidth=0.5, alpha=0.75, label=label, rasterized=True)
+    axes.margins(x=0)
+
+
+def calibration_panels(fit: Fit, data: Any = None) -> list[Panel]:
+    """The share of rows below each quantile, or the mean residual, with the limits that `check` allows."""
+    found = check_panels(fit, fit.check(data))
+    if not found:
+        raise InputError("The formula has no covariate along which to plot the residuals.")
+    return found
+
+
+def check_panels(fit: Fit, check: Check) -> list[Panel]:
+    table, found = check.shares if fit.taus else check.residuals, []
+    for label, bins in table.groupby("covariate", sort=False):
+        if label != OVERALL:
+            meaning = "share of rows below" if fit.taus else "mean residual"
+            found.append(Panel(f"Along {label}", str(label), meaning, partial(_draw_bins, fit, str(label), bins)))
+        elif fit.taus:
+            found.append(Panel("All rows", "quantile τ", "share of rows below, less τ", partial(_draw_overall, bins)))
+    return found
+
+
+def _draw_overall(table: pd.DataFrame, axes: Axes) -> None:
+    taus = table["tau"].to_numpy()
+    axes.axhline(0, **panels.REFERENCE)
+    _draw_judged(axes, taus, table[["share", "lower", "upper"]].to_numpy().T - taus, panels.BLUE, None)
+    axes.set_xlim(0, 1)
+
+
+def _draw_bins(fit: Fit, label: str, table: pd.DataFrame, axes: Axes) -> None:
+    is_factor, chosen = label in fit.spec.layout.levels, panels.chosen_quantiles(fit, None)
+    taus = fit.taus and [fit.taus[index] for index in (chosen if len(chosen) <= 3 else panels.ends_and_middle(chosen))]
+    for one in panels.quantile_series(fit, taus):
+        target = fit.taus[one.index] if fit.taus else 0.0
+        bins = table[table["tau"] == target] if fit.taus else table
+        x = np.arange(len(bins)) if is_factor else pd.Index(bins["at"].tolist())
+        x = x.tz_localize(None) if isinstance(x, pd.DatetimeIndex) else x
+        axes.axhline(target, **panels.REFERENCE | {"color": one.colour})
+        values = bins[["share" if fit.taus else "residual", "lower", "upper"]].to_numpy().T
+        _draw_judged(axes, np.asarray(x), values, one.colour, one.label)
+    if is_factor:
+        names = [panels.wrapped(name, 14, lines=1) for name in bins["bin"]]
+        turned = (
+            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len(names) * max(map(len, names)) > 36 else {}
+        )
+        axes.set_xticks(range(len(names)), names, **turned)
+        axes.set_xlim(-0.6, len(names) - 0.4)
+
+
+def _draw_judged(axes: Axes, x: np.ndarray, values: np.ndarray, colour: Any, label: str | None) -> None:
+    measured, lower, upper = values
+    axes.vlines(x, lower, upper, panels.GREY, linewidth=5, alpha=0.25, label="allowed by chance")
+    axes.plot(x, measured, "o", color=colour, markersize=4, label=label)
+    outside = (measured < lower) | (measured > upper)
+    if outside.any():
+        style = {"color": panels.ORANGE, "markersize": 10, "fillstyle": "none", "markeredgewidth": 1.4}
+        axes.plot(x[outside], measured[outside], "s", label="beyond chance", **style)
+
+
+def residual_panels(fit: Fit, data: Any = None) -> list[Panel]:
+    if fit.taus is not None:
+        raise InputError('Residuals are for a mean fit. For quantiles, plot "calibration".')
+    observed = Observed.of(fit, data)
+    shown = panels.some_rows(len(observed))
+    fitted = moments(fit, subset(observed.rows, shown))[0, 0]
+    residuals, response = observed.sample.response[shown] - fitted, fit.spec.layout.formula.response.label
+    return [
+        Panel("Residuals against the fit", f"fitted {response}", "residual", partial(_draw_spread, fitted, residuals)),
+        Panel("Residuals against a normal law", "normal quantile", "residual", partial(_draw_normal, residuals)),
+    ]
+
+
+def _draw_spread(fitted: np.ndarray, residuals: np.ndarray, axes: Axes) -> None:
+    axes.axhline(0, **panels.REFERENCE)
+    panels.draw_points(axes, fitted, residuals, color=panels.BLUE)
+
+
+def _draw_normal(residuals: np.ndarray, axes: Axes) -> None:
+    scores = ndtri((np.arange(len(residuals)) + 0.5) / len(residuals))
+    low, high = np.quantile(residuals, [0.25, 0.75])
+    axes.axline((ndtri(0.25), low), (ndtri(0.75), high), **panels.REFERENCE)
+    panels.draw_points(axes, scores, np.sort(residuals), color=panels.BLUE, alpha=0.7)

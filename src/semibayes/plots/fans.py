@@ -1,0 +1,144 @@
+"""The fitted quantiles, or the mean, over the data: along one covariate, with the others held at typical values."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from semibayes.design.blocks import Values
+from semibayes.design.layout import Layout, NewRows
+from semibayes.design.sample import offset_of
+from semibayes.design.variables import evaluate, numbers
+from semibayes.errors import InputError
+from semibayes.formula import CALENDAR, Call, Expression, Variable, columns_of
+from semibayes.plots import panels
+from semibayes.plots.panels import Panel, Series, on_axis
+from semibayes.results.fit import Fit
+from semibayes.results.observed import Observed, values_at
+from semibayes.results.prediction import inverse_of, predictions
+from semibayes.settings import check_choice
+from semibayes.tables import Numbers, Table
+
+_GRID_POINTS = 201
+
+
+@dataclass(frozen=True)
+class _Rows:
+    values: Values  # of the variables, and of the numeric columns that they are made of
+    response: np.ndarray
+    censored: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Rows":
+        return _Rows(values_at(self.values, rows), self.response[rows], self.censored[rows])
+
+
+def fan_axes(layout: Layout) -> list[str]:
+    """What a fan can run along: the curves' covariates, and then the other numbers on the right side."""
+    formula = layout.formula
+    curved = {label for block in (*layout.curves, *layout.locals) for label in block.covariates}
+    numeric = [v for v in formula.predictors if v.label not in layout.levels]
+    return list(dict.fromkeys(map(_axis_of, sorted(numeric, key=lambda variable: variable.label not in curved))))
+
+
+def fan_panels(
+    fit: Fit,
+    along: str | Iterable[str] | None = None,
+    by: str | None = None,
+    level: float = 0.95,
+    tau: Any = None,
+    scale: str = "formula",
+    data: Any = None,
+) -> list[Panel]:
+    """`by` is a factor, each of whose levels gets a panel with its own rows."""
+    layout, choices = fit.spec.layout, fan_axes(fit.spec.layout)
+    if not choices:
+        raise InputError('A fan needs a numeric covariate to run along. Try "coefficients".')
+    names = choices if along is None else panels.names_of(along)
+    for name in names:
+        check_choice("along", name, choices)
+    check_choice("scale", scale, ("formula", "original") if fit.taus else ("formula",))
+    rows = _rows(fit, data)
+    parts = {"": rows}
+    if by is not None:
+        groups = {block.group for block in layout.random}
+        check_choice("by", by, [label for label in layout.levels if label not in groups])
+        codes = rows.values[by]
+        parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
+    series = panels.quantile_series(fit, tau)
+    varying = {*choices, *layout.levels} - {by, *(block.group for block in layout.random)}
+    response = layout.formula.response
+    outcome = response.label if scale == "formula" else next(columns_of(response.expression))
+    outcome += ", adjusted" if len(varying) > 1 else ""
+    return [
+        Panel(title or f"Along {name}", name, outcome, partial(_draw_fan, fit, part, name, series, level, scale))
+        for name in names
+        for title, part in parts.items()
+    ]
+
+
+def _rows(fit: Fit, data: Any) -> _Rows:
+    observed = Observed.of(fit, data)
+    sample = observed.sample
+    values = {name: column.values for name, column in sample.table.columns.items() if isinstance(column, Numbers)}
+    values |= observed.rows.values
+    return _Rows(values, sample.response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed)
+
+
+def _draw_fan(fit: Fit, rows: _Rows, along: str, series: list[Series], level: float, scale: str, axes: Axes) -> None:
+    layout = fit.spec.layout
+    grid = np.linspace(rows.values[along].min(), rows.values[along].max(), _GRID_POINTS)
+    shown = rows.take(panels.some_rows(len(rows.response)))
+    x = shown.values[along]
+    fan = _predicted(fit, _typical(layout, rows.values, along, grid), level)
+    # Each point moves as the middle quantile does when the point's other covariates take their typical values.
+    moved, own = (_predicted(fit, v, level)[0] for v in (_typical(layout, rows.values, along, x), shown.values))
+    y = shown.response + (moved - own)[len(own) // 2]
+    if scale == "original":
+        inverse = inverse_of(layout.formula.response)
+        fan, y = inverse(fan), inverse(y)
+    x, censored = on_axis(layout, along, x), shown.censored
+    panels.draw_points(axes, x[~censored], y[~censored])
+    if censored.any():
+        panels.draw_points(axes, x[censored], y[censored], marker="^", color=panels.ORANGE, label="censored")
+    panels.draw_series(axes, on_axis(layout, along, grid), fan, series)
+    axes.margins(x=0.02)
+
+
+def _predicted(fit: Fit, values: Values, level: float) -> np.ndarray:
+    """(column, tau, row), for the population and not for any one group."""
+    layout, count = fit.spec.layout, len(next(iter(values.values())))
+    values = values | {block.group: np.full(count, -1, np.int32) for block in layout.random}
+    offset = offset_of(layout.formula, {label: Numbers(column) for label, column in values.items()})
+    new = NewRows(pd.RangeIndex(count), np.ones(count, bool), values, offset)
+    return predictions(fit.spec, fit.posterior, fit.taus, new, level).swapaxes(1, 2)
+
+
+def _typical(layout: Layout, seen: Values, along: str, x: np.ndarray) -> Values:
+    """The variables where `along` is x, other numbers are at their medians, and factors at their commonest levels."""
+    values = {}
+    for variable in layout.formula.predictors:
+        label, axis = variable.label, _axis_of(variable)
+        if label in layout.levels:
+            codes, counts = np.unique(seen[label], return_counts=True)
+            values[label] = np.full(len(x), codes[counts.argmax()])
+            continue
+        held = x if axis == along else np.full(len(x), np.quantile(seen[axis], 0.5, method="lower"))
+        table = Table({axis: Numbers(held)}, pd.RangeIndex(len(x)))
+        values[label] = held if axis == label else numbers(evaluate(variable, table), label, "A fan")
+    return values
+
+
+def _axis_of(variable: Variable) -> str:
+    """`x` for `log(x)` and `I(x^2)`, which move together. `hour(t)` and `I(a / b)` are axes of their own."""
+    columns = set(columns_of(variable.expression))
+    return columns.pop() if len(columns) == 1 and not _uses_calendar(variable.expression) else variable.label
+
+
+def _uses_calendar(expression: Expression) -> bool:
+    return isinstance(expression, Call) and (
+        expression.function in CALENDAR or any(map(_uses_calendar, expression.arguments))
+    )

@@ -1,0 +1,187 @@
+"""What all pictures share: the panel, its layout, and the look."""
+
+import textwrap
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from semibayes.design.layout import Layout
+from semibayes.errors import InputError
+from semibayes.results.fit import Fit
+
+MOST_PANELS = 36
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+BLUE, ORANGE = COLOURS[:2]
+GREY = "#6b6b6b"
+REFERENCE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zorder": 1}  # a line to compare with
+
+_PANEL_INCHES = (4.2, 3.2)
+MOST_POINTS = 5000
+_DASHES = (("-",), ("-", "--"), ("--", "-", ":"), ("--", "-", "-.", ":"), ("--", "-.", "-", "-.", ":"))
+_STYLE: Any = {
+    "axes.formatter.limits": (-4, 7),
+    "axes.labelsize": 10,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10.5,
+    "date.converter": "concise",
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`draw` fills the axes. The artists that it labels go into the figure's one legend."""
+
+    title: str
+    xlabel: str
+    ylabel: str
+    draw: Callable[[Axes], None]
+
+
+def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
+    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3 if len(panels) <= 12 else 4
+    rows, legend = -(-len(panels) // columns), {}
+    with mpl.rc_context(_STYLE):
+        figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.1)
+        for position, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(rows, columns, position)
+            panel.draw(axes)
+            axes.set(title=wrapped(panel.title, 42), xlabel=wrapped(panel.xlabel, 46), ylabel=wrapped(panel.ylabel, 34))
+            handles, labels = axes.get_legend_handles_labels()
+            legend |= dict(zip(labels, handles, strict=True))
+        legend_rows = -(-len(legend) // (3 * columns))
+        if legend:
+            across = -(-len(legend) // legend_rows)
+            names = [name for column in range(across) for name in list(legend)[column::across]]  # to read by rows
+            figure.legend([legend[name] for name in names], names, loc="outside lower center", ncols=across)
+        figure.set_size_inches(columns * _PANEL_INCHES[0], rows * _PANEL_INCHES[1] + 0.25 * legend_rows)
+        for text in figure.findobj(Text):
+            if not text.get_text().isascii():
+                text.set_fontfamily([*text.get_fontfamily(), *_fallback_fonts(text.get_text())])
+    return figure
+
+
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Text that is too long even so loses its middle, as names tend to differ at their ends."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    wide = sum(unicodedata.east_asian_width(letter) == "W" for letter in text)
+    width = round(width / (1 + wide / max(len(text), 1)))
+    half = (width * lines - 1) // 2
+    text = text if len(text) <= width * lines else f"{text[:half]}…{text[-half:]}"
+    return textwrap.fill(text, width, break_on_hyphens=False).replace("$", r"\$")  # or it would start mathematics
+
+
+def _fallback_fonts(text: str) -> list[str]:
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    families = (
+        _family_with(letter) for letter in text if letter.isprintable() and not usual.get_char_index(ord(letter))
+    )
+    return [family for family in dict.fromkeys(families) if family]
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    """An installed font with a letter that the usual one lacks, as it lacks all of Chinese."""
+    upright = (font for font in font_manager.fontManager.ttflist if font.style == "normal")
+    for font in sorted(upright, key=lambda font: ("Sans" not in font.name, font.name)):
+        try:
+            if "Last Resort" not in font.name and font_manager.get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
+        except OSError:  # removed since matplotlib listed it
+            continue
+    return None
+
+
+@dataclass(frozen=True)
+class Series:
+    """One quantile, or the mean, as it is drawn."""
+
+    index: int
+    colour: Any
+    dashes: Any  # tells lines apart where they coincide, and in grey print
+    label: str | None
+    banded: bool
+
+
+def chosen_quantiles(fit: Fit, tau: Any) -> list[int]:
+    if tau is None:
+        return list(range(len(fit.posterior.mean)))
+    chosen = sorted({fit.tau_index(value) for value in np.ravel(np.array(tau, object))})
+    if not chosen:
+        raise InputError("tau must name at least one quantile.")
+    return chosen
+
+
+def quantile_series(fit: Fit, tau: Any) -> list[Series]:
+    """Colours run from dark to light as tau rises. Of many quantiles, only three get a band and a label."""
+    chosen = chosen_quantiles(fit, tau)
+    marked = chosen if len(chosen) <= 5 else ends_and_middle(chosen)
+    colours = mpl.colormaps["viridis"](np.linspace(0.03, 0.72, len(chosen))) if len(chosen) > 1 else [BLUE]
+    dashes = dict(zip(marked, _DASHES[len(marked) - 1], strict=True))
+    return [
+        Series(
+            index, colour, dashes.get(index, "-"), tau_label(fit, index) if index in marked else None, index in marked
+        )
+        for index, colour in zip(chosen, colours, strict=True)
+    ]
+
+
+def ends_and_middle(chosen: list[int]) -> list[int]:
+    return sorted({chosen[0], chosen[len(chosen) // 2], chosen[-1]})
+
+
+def tau_label(fit: Fit, index: int) -> str | None:
+    return None if fit.taus is None else f"τ = {fit.taus[index]:g}"
+
+
+def titled(name: str, fit: Fit, index: int) -> str:
+    return name if fit.taus is None else f"{name}, {tau_label(fit, index)}"
+
+
+def names_of(terms: str | Iterable[str]) -> list[str]:
+    names = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+    if not names:
+        raise InputError("Name at least one term or column to plot.")
+    return [str(name) for name in names]
+
+
+def draw_series(axes: Axes, x: np.ndarray, values: np.ndarray, series: Sequence[Series]) -> None:
+    """`values` is (estimate, sd, lower and upper; tau; x)."""
+    for one in series:
+        estimate, _, lower, upper = values[:, one.index]
+        if one.banded:
+            axes.fill_between(x, lower, upper, color=one.colour, alpha=0.22, linewidth=0, zorder=2)
+        width, height = (1.7, 3 if one.dashes == "-" else 4) if one.banded else (0.7, 2.5)
+        axes.plot(x, estimate, color=one.colour, linestyle=one.dashes, linewidth=width, label=one.label, zorder=height)
+
+
+def draw_points(axes: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
+    """As pixels, which keeps a vector file small, and the fainter the more there are."""
+    crowd = min(1.0, 150 / max(len(x), 1))
+    style = {"color": GREY, "linewidths": 0, "s": 4 + 10 * crowd**0.5, "alpha": 0.15 + 0.5 * crowd**0.5} | style
+    axes.scatter(x, y, rasterized=True, zorder=1.5, **style)
+
+
+def some_rows(count: int) -> np.ndarray:
+    """All the rows, or a fixed random choice of as many as a picture can show."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, MOST_POINTS), replace=False))
+
+
+def on_axis(layout: Layout, label: str, values: np.ndarray) -> np.ndarray:
+    """Times as times, on the column's own clock."""
+    return np.round(values * 86400e3).astype("datetime64[ms]") if label in layout.zones else values

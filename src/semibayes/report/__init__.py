@@ -1,0 +1,34 @@
+"""A fit as one self-contained HTML page: the model, its estimates, pictures and checks."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from semibayes import __version__
+from semibayes.report.pictures import check_galleries, estimate_galleries
+from semibayes.results.fit import Fit
+from semibayes.results.printout import formatted
+from semibayes.tables.output import PathLike, atomic_write
+
+
+def write_report(fit: Fit, path: PathLike, data: Any = None) -> None:
+    """A loaded fit with no `data` gets the parts that need no rows."""
+    pages = Environment(
+        loader=PackageLoader("semibayes.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["formatted"] = formatted
+    with atomic_write(path) as draft:  # a path that cannot be written fails before the work
+        check = None if data is None and fit.sample is None else fit.check(data)
+        page = pages.get_template("report.html").render(
+            fit=fit,
+            summary=fit.summary(),
+            check=check,
+            galleries=estimate_galleries(fit, data, has_rows=check is not None),
+            diagnostics=check_galleries(fit, data, check),
+            version=__version__,
+        )
+        draft.write_text(page, "utf-8", errors="backslashreplace")
