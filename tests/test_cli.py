@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -135,3 +136,57 @@ def test_a_saved_fit_predicts_each_row(run):
     )
     assert Path("b.csv").read_text() == out
     assert run("predict", "ozone.csv", "new.csv")[0] == run("predict", "a.fit", "new.csv", "--keep", "id")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ("--tau 0.25,0.5 --tau 0.75", {"tau": [0.25, 0.5, 0.75]}),
+        ("--method fast --weights Day --cluster Day", {"method": "fast", "weights": "Day", "cluster": "Day"}),
+        (
+            "--posterior ald --prior-sd 10 --prior-smoothing 1,0.005 --prior-scale 0.01,0.02"
+            " --algorithm metropolis --step 0.1 --chains 2 --draws 50 --warmup 20 --threads 1",
+            {
+                "posterior": "ald",
+                "prior": sb.Prior(sd=10, smoothing=(1, 0.005), scale=(0.01, 0.02)),
+                "sampling": sb.Sampling(chains=2, draws=50, warmup=20, algorithm="metropolis", threads=1, step=0.1),
+            },
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::semibayes.FitWarning")
+def test_quantile_gives_the_library_s_coefficients(run, options, arguments):
+    status, out, _ = run("quantile", "ozone.csv", FORMULA, "--json", "--seed", "3", *options.split())
+    expected = sb.fit_quantile(FORMULA, sb.example("ozone"), seed=3, **arguments).coef()
+    assert (status, json.loads(out)["coef"]) == (0, expected.to_dict("records"))
+
+
+@pytest.mark.parametrize("tau", ["0", "1", "50", "nan"])
+def test_an_impossible_quantile_is_refused(run, tau):
+    status, out, err = run("quantile", "ozone.csv", FORMULA, "--tau", tau)
+    assert (status, out) == (2, "")
+    assert "tau" in err
+
+
+def test_a_quantile_fit_is_printed_saved_and_reported(run):
+    status, out, _ = run(
+        "quantile",
+        "ozone.csv",
+        FORMULA,
+        "--tau",
+        "0.25,0.75",
+        "--method",
+        "fast",
+        "--save",
+        "a.fit",
+        "--report",
+        "a.html",
+    )
+    assert status == 0
+    assert "s(Temp)" in out
+    assert "s(Temp)" in Path("a.html").read_text(encoding="utf-8")
+    table = pd.read_csv(io.StringIO(run("predict", "a.fit", "ozone.csv", "--scale", "original")[1]))
+    assert (len(table), list(table.row[:4]), list(table.tau[:4])) == (306, [1, 1, 2, 2], [0.25, 0.75] * 2)
+    assert table.estimate.tolist() == pytest.approx(
+        np.exp(sb.load("a.fit").predict(sb.example("ozone")).estimate).tolist(), nan_ok=True
+    )

@@ -39,7 +39,7 @@ def predict(
     predictions = model.predict(table, level=level, scale=scale)
     predictions.insert(0, "row", predictions.index + 1)
     kept = table[list(dict.fromkeys(keep or ()))].loc[predictions.index]
-    for position, (name, column) in enumerate(kept.items(), 1):
-        heading = f"{name} (data)" if name in predictions.columns else name
+    for position, (key, column) in enumerate(kept.items(), 1):
+        heading = f"{key} (data)" if key in predictions.columns else key
         predictions.insert(position, heading, column.array, allow_duplicates=True)
     write_csv(predictions, output or sys.stdout)
