@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from semibayes.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
+    from semibayes.comparison import compare as compare
     from semibayes.examples import example as example
     from semibayes.fitting.mean import fit_mean as fit_mean
     from semibayes.fitting.quantile import fit_quantile as fit_quantile
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Prior": "settings",
     "Sampling": "settings",
+    "compare": "comparison",
     "example": "examples",
     "fit_groups": "studies.groups",
     "fit_mean": "fitting.mean",

@@ -11,11 +11,12 @@ import pandas as pd
 from semibayes.design import Sample, Spec, training_sample
 from semibayes.errors import InputError, listing
 from semibayes.numerics.posterior import Draws, Posterior, Spread, draws_of
-from semibayes.results import summary
+from semibayes.results import questions, summary
 from semibayes.results.curves import curve_points
 from semibayes.results.estimates import Estimates, combine, critical_value, unclashed
 from semibayes.results.prediction import inverse_of, prediction_table, predictions
 from semibayes.results.printout import Printout
+from semibayes.results.simultaneous import banded
 from semibayes.settings import check_choice
 
 if TYPE_CHECKING:
@@ -72,10 +73,43 @@ class Fit:
         estimates = combine(self.posterior, self.spec.linear_map, level)
         return estimates.table(self.taus, {"term": np.array(self.spec.linear_names, object)})
 
-    def curve(self, name: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """One term's curve on a grid, or at the values given. A surface takes a table of both covariates."""
+    def curve(self, name: str, at: Any = None, level: float = 0.95, *, simultaneous: bool = False) -> pd.DataFrame:
+        """One term's curve on a grid, or at the values given. A surface takes a table of both covariates.
+
+        A `simultaneous` band holds at all of a curve's points at once, and not just at each.
+        """
         points = curve_points(self.spec, name, at)
-        return combine(self.posterior, points.matrix(), level).table(self.taus, points.labels)
+        estimates = banded(self.posterior, points.matrix(), level, simultaneous, len(points.curves))
+        return estimates.table(self.taus, points.labels)
+
+    def slope(
+        self, name: str, at: Any = None, level: float = 0.95, *, simultaneous: bool = False, along: str | None = None
+    ) -> pd.DataFrame:
+        """The derivative of `curve(name)`: for dates and times, per day. A surface needs the covariate to go `along`."""
+        points = curve_points(self.spec, name, at)
+        estimates = banded(
+            self.posterior, questions.slope_matrix(points, along), level, simultaneous, len(points.curves)
+        )
+        return estimates.table(self.taus, points.labels)
+
+    def group_difference(
+        self,
+        name: str,
+        first: Any,
+        second: Any,
+        at: Any = None,
+        level: float = 0.95,
+        *,
+        simultaneous: bool = False,
+        constant: bool = True,
+    ) -> pd.DataFrame:
+        """For `s(x, by=g)`: the curve of group `second` less that of `first`, with their `constant` difference."""
+        matrix, labels = questions.group_difference(self.spec, name, first, second, at, constant)
+        return banded(self.posterior, matrix, level, simultaneous).table(self.taus, labels)
+
+    def curve_tests(self, name: str | None = None) -> pd.DataFrame:
+        """P-values for each curve being constant and, for `s(u, by=z)`, for z's whole coefficient being zero."""
+        return questions.curve_tests(self.spec, self.posterior, self.taus, name)
 
     def random_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's intercept, for every `(1 | g)`."""
@@ -114,6 +148,21 @@ class Fit:
             values[1] = (inverse(values[0] + values[1]) - inverse(values[0] - values[1])) / 2
             values[[0, 2, 3]] = inverse(values[[0, 2, 3]])
         return prediction_table(values, self.taus, new.index)
+
+    def band(self, data: Any, level: float | None = None, *, scale: str = "formula") -> pd.DataFrame:
+        """For each row, the central range that holds a new response with chance `level`.
+
+        Left out, `level` is 0.95, or the most that the fitted quantiles allow.
+        """
+        from semibayes.results.forecasts import band
+
+        return band(self, data, level, scale)
+
+    def centile(self, data: Any, *, scale: str = "formula") -> pd.DataFrame:
+        """Each row's observed response as a centile (0 to 100) and a z-score. `beyond` flags extrapolated ones."""
+        from semibayes.results.forecasts import centile
+
+        return centile(self, data, scale)
 
     def covariance(self, kind: str = "default", *, tau: float | None = None) -> pd.DataFrame:
         """The linear coefficients' covariance. For several quantiles and no `tau`, the rows are by (tau, term)."""

@@ -11,8 +11,11 @@ from semibayes.design import Sample
 from semibayes.design.arrangement import values_of
 from semibayes.design.blocks import Values
 from semibayes.design.layout import NewRows
+from semibayes.design.variables import numbers
+from semibayes.errors import InputError
 from semibayes.results.fit import Fit
 from semibayes.results.prediction import predictions
+from semibayes.tables import Table
 
 _PIECE = 16384
 
@@ -40,6 +43,14 @@ class Observed:
     @property
     def weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.sample.weights is None else self.sample.weights
+
+
+def times_of(table: Table, name: str) -> np.ndarray:
+    """A column of dates, times or numbers that puts the rows in order."""
+    column = table.columns[name]
+    if column.missing.any():
+        raise InputError(f"The time column {name!r} is missing at index {table.index[column.missing.argmax()]}.")
+    return numbers(column, name, "time")
 
 
 def values_at(values: Values, rows: np.ndarray | slice) -> Values:

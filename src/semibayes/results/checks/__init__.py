@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.design.variables import numbers
 from semibayes.errors import InputError
 from semibayes.quantile.chains import LEAST_ESS, MOST_RHAT
 from semibayes.results.checks.basis import basis_sizes
@@ -16,7 +15,7 @@ from semibayes.results.checks.findings import Check, Finding, judged
 from semibayes.results.checks.scores import Evidence
 from semibayes.results.checks.serial import serial_correlation
 from semibayes.results.fit import Fit
-from semibayes.results.observed import Observed
+from semibayes.results.observed import Observed, times_of
 from semibayes.tables import select
 
 __all__ = ["OVERALL", "Check", "check"]
@@ -73,21 +72,13 @@ def _convergence(fit: Fit) -> list[Finding]:
 
 def _times(fit: Fit, observed: Observed, data: Any, time: str | None) -> dict[str, np.ndarray]:
     """The column that `time` names, or else the formula's columns of dates and times."""
-    sample = observed.sample
-    columns = {name: sample.table.columns[name] for name in fit.spec.layout.zones}
-    if time is not None:
-        if not isinstance(time, str):
-            raise InputError(f"time must be the name of a column, not a {type(time).__name__}.")
-        if data is None and time not in sample.table.columns:
-            raise InputError(
-                f"The fit keeps only its formula's columns, and {time!r} is not one. Pass the rows as data=."
-            )
-        column = sample.table.columns.get(time) or select(data, [time]).columns[time].take(
-            slice(None) if sample.positions is None else sample.positions
-        )
-        if column.missing.any():
-            raise InputError(
-                f"The time column {time!r} is missing at index {sample.table.index[column.missing.argmax()]}."
-            )
-        columns = {time: column}
-    return {name: numbers(column, name, "time") for name, column in columns.items()}
+    table, positions = observed.sample.table, observed.sample.positions
+    if time is None:
+        return {name: times_of(table, name) for name in fit.spec.layout.zones}
+    if not isinstance(time, str):
+        raise InputError(f"time must be the name of a column, not a {type(time).__name__}.")
+    if time not in table.columns:
+        if data is None:
+            raise InputError(f"The fit keeps only its formula's columns, and not {time!r}. Pass the rows as data=.")
+        table = select(data, [time]).take(slice(None) if positions is None else positions)
+    return {time: times_of(table, time)}

@@ -1,0 +1,115 @@
+"""Slopes, differences between groups and tests, each as combinations of the raw coefficients."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.design import Curve, Spec
+from semibayes.design.blocks import Values
+from semibayes.errors import InputError, listing, suggestion
+from semibayes.numerics.posterior import Posterior
+from semibayes.results.curves import CurvePoints, curve_points, find_curves
+from semibayes.results.simultaneous import all_zero
+from semibayes.settings import check_choice
+from semibayes.tables import select
+
+_STEP = 1e-6  # of a covariate's range
+
+
+def slope_matrix(points: CurvePoints, along: str | None) -> np.ndarray:
+    block = points.curves[0].block
+    if along is None and len(block.covariates) > 1:
+        raise InputError(f"{block.name} has a slope in each direction. Choose along= from {listing(block.covariates)}.")
+    if along is not None:
+        check_choice("along", along, block.covariates)
+    if along in (None, block.covariates[-1]):
+        return points.matrix(derivative=True)
+    # The design differentiates a surface along its last covariate only.
+    label, step = block.covariates[0], _STEP * np.ptp(block.splines[0].breaks)
+    ends = points.values[label] - step, points.values[label] + step
+    before, after = (replace(points, values=points.values | {label: end}).matrix() for end in ends)
+    return (after - before) / np.tile(ends[1] - ends[0], len(points.curves))[:, None]
+
+
+def group_difference(
+    spec: Spec, name: str, first: Any, second: Any, at: Any, constant: bool
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The matrix for `second`'s curve less `first`'s, and the labels of its rows."""
+    block = find_curves(spec, name)[0].block
+    if not block.levels:
+        raise InputError(
+            f"{block.name} has one curve only. Groups have curves of their own in s(x, by=g), for a factor g."
+        )
+    points = curve_points(spec, block.name, at)
+    pair = [points.curves[_level_code(block.levels, level, str(block.by))] for level in (first, second)]
+    if pair[0] is pair[1]:
+        raise InputError("A difference needs two different groups.")
+    before, after = (_whole_effect(spec, curve, points.values, constant) for curve in pair)
+    return after - before, {label: column[: len(after)] for label, column in list(points.labels.items())[1:]}
+
+
+def curve_tests(spec: Spec, posterior: Posterior, taus: tuple[float, ...] | None, name: str | None) -> pd.DataFrame:
+    curves = spec.curves if name is None else find_curves(spec, name)
+    monotone = {term.name for term in spec.layout.formula.smooths if term.monotone}
+    rows = []
+    for curve in curves:
+        for term, hypothesis, matrix in _hypotheses(spec, curve):
+            # A monotone curve's estimate leans away from flat even when the truth is flat, so no such test holds.
+            results = (
+                np.full((2, len(posterior.mean)), np.nan)
+                if curve.block.name in monotone
+                else all_zero(posterior, matrix)
+            )
+            rows += [(term, hypothesis, tau, *result) for tau, result in zip(taus or [None], results.T, strict=True)]
+    table = pd.DataFrame(rows, columns=["term", "hypothesis", "tau", "statistic", "p_value"])
+    return table if taus else table.drop(columns="tau")
+
+
+def _hypotheses(spec: Spec, curve: Curve) -> Iterator[tuple[str, str, np.ndarray]]:
+    block, term = curve.block, curve.name
+    effect = _on_grid(spec, curve)
+    if block.levels:  # a factor's coefficient is a level's difference from the first
+        if curve.level == 0:
+            return
+        effect = effect - _on_grid(spec, find_curves(spec, block.name)[0])
+        term += f" - [{block.levels[0]}]"
+    yield term, "constant", effect - effect.mean(axis=0)
+    if block.levels:
+        yield term, "zero", effect
+    elif block.by is not None:  # several curves of one `by` share its constant effect, and are zero only together
+        yield term, "zero", np.vstack([_on_grid(spec, other) for other in spec.curves if other.block.by == block.by])
+
+
+def _on_grid(spec: Spec, curve: Curve) -> np.ndarray:
+    return _whole_effect(spec, curve, curve_points(spec, curve.name).values, constant=True)
+
+
+def _whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> np.ndarray:
+    """The curve, with what linear terms hold of it: the effect of its `by`, and its straight-line part."""
+    block = curve.block
+    matrix = curve.matrix(values, spec.layout.full_width)
+    by = set() if block.by is None else {block.by}
+    if block.by is not None:
+        values = values | {block.by: np.full(len(matrix), curve.level if block.levels else 1.0)}
+    for linear in spec.layout.linear:
+        variables = {*linear.numeric, *linear.factors}
+        if by <= variables <= {*by, *block.covariates} and (constant or variables != by):
+            column, height = (np.broadcast_to(part, len(matrix)) for part in linear.entries(values))
+            matrix[np.arange(len(matrix)), linear.first + column] += height * (column >= 0)
+    return matrix
+
+
+def _level_code(levels: tuple[str, ...], level: Any, factor: str) -> int:
+    """A level may be given as the data have it: 1, 1.0 or True."""
+    spelt = (
+        ()
+        if not pd.api.types.is_scalar(level)
+        else select({factor: [level]}, [factor], [factor]).columns[factor].levels
+    )  # type: ignore[union-attr]
+    for text in (str(level), *spelt):
+        if text in levels:
+            return levels.index(text)
+    raise InputError(f"{factor!r} has no level {level!r}. {suggestion(level, levels)}")
