@@ -13,11 +13,13 @@ import typer
 import semibayes as sb
 from semibayes.cli.fits import mean, quantile
 from semibayes.cli.predict import predict
+from semibayes.cli.study import study
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(no_args_is_help=True)(quantile)
 app.command(no_args_is_help=True)(mean)
 app.command(no_args_is_help=True)(predict)
+app.command(no_args_is_help=True)(study)
 
 
 def _show_version(asked: bool) -> None:

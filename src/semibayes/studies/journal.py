@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ class Journal:
         self.folder = Path(folder).expanduser()
         self._path = self.folder / "tasks.jsonl"
         manifest = self.folder / "study.json"
-        wanted = json.loads(json.dumps({**identity, "semibayes version": sb.__version__}))
+        wanted = json.loads(
+            json.dumps({**identity, "semibayes version": sb.__version__, "semibayes code": _own_code()})
+        )
         self._study = fingerprint(wanted)[:16]
         with self._as_input_error():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -83,6 +86,12 @@ class FitJournal(Journal):
 
 
 _ADVICE = "Choose another folder, or empty this one to start again."
+
+
+@cache
+def _own_code() -> str:
+    """An install from a repository can change while its version number does not."""
+    return fingerprint([path.read_bytes() for path in sorted(Path(sb.__file__).parent.rglob("*.py"))])
 
 
 def _read_json(text: bytes) -> dict[str, Any] | None:

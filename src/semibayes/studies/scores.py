@@ -69,6 +69,11 @@ class StudyResult:
     warnings: pd.DataFrame
     tasks: pd.DataFrame
 
+    @property
+    def warned(self) -> int:
+        """How many fits drew a warning."""
+        return len(self.warnings.iloc[:, :-1].drop_duplicates())
+
     def summary(self, by: str | Sequence[str] = ()) -> pd.DataFrame:
         """Each score's mean over the replicates and its Monte Carlo standard error, with the replicates that it lacks.
 
@@ -102,11 +107,10 @@ class StudyResult:
         return joined(rows.iloc[np.repeat(np.arange(len(rows)), len(names))], table)
 
     def printout(self) -> Printout:
-        warned = len(self.warnings.iloc[:, : self.tasks.shape[1]].drop_duplicates())
         facts = (
             ("Fits", f"{len(self.tasks):,}"),
             ("Failed", f"{len(self.failures):,}"),
-            ("With warnings", f"{warned:,}"),
+            ("With warnings", f"{self.warned:,}"),
         )
         return Printout("Simulation study", facts, (("Scores", self.summary()),))
 

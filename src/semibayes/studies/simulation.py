@@ -59,6 +59,7 @@ class Study:
     score: Step
     cells: list[dict[str, Any]]
     name: str = "run_study"
+    applies: Callable[[dict[str, Any], str], bool] = lambda cell, method: True
 
     @classmethod
     def of(
@@ -89,13 +90,15 @@ class Study:
         scheduler: Any,
         table: str = "the result's {}",
     ) -> StudyResult:
+        """Failures and warnings are announced, as to be found in `table`, unless that is empty."""
         check_count("replicates", replicates, 1, MOST_TASKS // (len(self.cells) * len(self.fits)))
         check_count("seed", seed, 0, 2**128)
         check_place(workers, scheduler)
         job, identity = Job.of(self._perform), self._identity(int(seed))
         journal = None if output is None else Journal(output, identity)
         # Whole replicates come first, so that an interrupted study has a smaller one in it.
-        plan = list(itertools.product(range(replicates), self.cells, self.fits))
+        pairs = [(cell, method) for cell in self.cells for method in self.fits if self.applies(cell, method)]
+        plan = [(replicate, *pair) for replicate in range(replicates) for pair in pairs]
         tasks = [
             Task(task_key(cell, replicate, method), int(seed), (cell, replicate, method))
             for replicate, cell, method in plan
