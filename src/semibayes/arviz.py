@@ -22,11 +22,12 @@ def to_arviz(fit: Fit) -> Any:
     coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(length)}
     if fit.taus is not None:
         coords["tau"] = list(fit.taus)
-    common, variables = list(coords), {}
+    common = list(coords)
+    variables: dict[str, Any] = {}
     levels = {block.name: block.levels for block in fit.spec.layout.curves}
     for term, values in draws.items():
         name = unclashed(term.replace("/", "÷"), (*coords, *variables))  # a slash is a path in xarray and netCDF
-        own = {}
+        own: dict[str, list] = {}
         if values.ndim == 5:
             own[f"{name}_level"] = list(levels[term])
         if values.ndim >= 4:

@@ -27,7 +27,7 @@ def coefficient_panels(fit: Fit, terms: str | Iterable[str] | None = None, level
         check_choice("terms", name, known)
     table, interval = fit.coef(level).set_index("term"), f"coefficient, with {100 * level:g}% interval"
     if fit.taus is not None and len(fit.taus) > 1:
-        return [Panel(name, "quantile τ", interval, partial(_draw_against_tau, table.loc[name])) for name in names]
+        return [Panel(name, "quantile τ", interval, partial(_draw_against_tau, table.loc[[name]])) for name in names]
     parts = np.array_split(np.array(names, object), -(-len(names) // _NAMES_IN_A_PANEL))
     title = panels.titled("Linear terms", fit, 0)
     return [Panel(title, interval, "", partial(_draw_intervals, table.loc[part])) for part in parts]

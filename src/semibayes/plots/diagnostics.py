@@ -18,7 +18,7 @@ from semibayes.results.fit import Fit
 from semibayes.results.observed import Observed, moments, subset
 from semibayes.settings import check_choice
 
-_DRAWS_SHOWN = 1000
+_DRAWS_SHOWN = 600
 
 
 def trace_panels(fit: Fit, terms: str | Iterable[str] | None = None, tau: Any = None) -> list[Panel]:
@@ -47,7 +47,7 @@ def _draw_trace(chains: np.ndarray, axes: Axes) -> None:
     shown = np.arange(0, chains.shape[1], -(-chains.shape[1] // _DRAWS_SHOWN))
     for number, (chain, colour) in enumerate(zip(chains, cycle(panels.COLOURS)), 1):
         label = f"chain {number}" if len(chains) <= len(panels.COLOURS) else None
-        axes.plot(shown + 1, chain[shown], color=colour, linewidth=0.5, alpha=0.75, label=label, rasterized=True)
+        axes.plot(shown + 1, chain[shown], color=colour, linewidth=0.5, alpha=0.75, label=label)
     axes.margins(x=0)
 
 
@@ -61,50 +61,49 @@ def calibration_panels(fit: Fit, data: Any = None) -> list[Panel]:
 
 def check_panels(fit: Fit, check: Check) -> list[Panel]:
     table, found = check.shares if fit.taus else check.residuals, []
+    meaning = "share of rows below, less τ" if fit.taus else "mean residual"
     for label, bins in table.groupby("covariate", sort=False):
         if label != OVERALL:
-            meaning = "share of rows below" if fit.taus else "mean residual"
             found.append(Panel(f"Along {label}", str(label), meaning, partial(_draw_bins, fit, str(label), bins)))
         elif fit.taus:
-            found.append(Panel("All rows", "quantile τ", "share of rows below, less τ", partial(_draw_overall, bins)))
+            found.append(Panel("All rows", "quantile τ", meaning, partial(_draw_overall, bins)))
     return found
 
 
 def _draw_overall(table: pd.DataFrame, axes: Axes) -> None:
-    taus = table["tau"].to_numpy()
     axes.axhline(0, **panels.REFERENCE)
-    _draw_judged(axes, taus, table[["share", "lower", "upper"]].to_numpy().T - taus, panels.BLUE, None)
+    _draw_judged(axes, table["tau"].to_numpy(), table, panels.BLUE, None)
     axes.set_xlim(0, 1)
 
 
 def _draw_bins(fit: Fit, label: str, table: pd.DataFrame, axes: Axes) -> None:
-    is_factor, chosen = label in fit.spec.layout.levels, panels.chosen_quantiles(fit, None)
-    taus = fit.taus and [fit.taus[index] for index in (chosen if len(chosen) <= 3 else panels.ends_and_middle(chosen))]
-    for one in panels.quantile_series(fit, taus):
-        target = fit.taus[one.index] if fit.taus else 0.0
-        bins = table[table["tau"] == target] if fit.taus else table
-        x = np.arange(len(bins)) if is_factor else pd.Index(bins["at"].tolist())
-        x = x.tz_localize(None) if isinstance(x, pd.DatetimeIndex) else x
-        axes.axhline(target, **panels.REFERENCE | {"color": one.colour})
-        values = bins[["share" if fit.taus else "residual", "lower", "upper"]].to_numpy().T
-        _draw_judged(axes, np.asarray(x), values, one.colour, one.label)
+    """At most three quantiles, side by side in each bin."""
+    is_factor, chosen = label in fit.spec.layout.levels, panels.ends_and_middle(panels.chosen_quantiles(fit, None))
+    taus = [fit.taus[index] for index in chosen] if fit.taus else None
+    axes.axhline(0, **panels.REFERENCE)
+    for position, one in enumerate(panels.quantile_series(fit, taus)):
+        bins = table[table["tau"] == taus[position]] if taus else table
+        at = pd.Index(range(len(bins)) if is_factor else bins["at"].tolist())
+        x = np.asarray(at.tz_localize(None) if isinstance(at, pd.DatetimeIndex) else at)
+        step = 0.2 * min(1, len(x) / 8) if is_factor else 0.018 * np.ptp(x)
+        _draw_judged(axes, x + step * (position - (len(chosen) - 1) / 2), bins, one.colour, one.label)
     if is_factor:
         names = [panels.wrapped(name, 14, lines=1) for name in bins["bin"]]
-        turned = (
-            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len(names) * max(map(len, names)) > 36 else {}
+        shown = range(0, len(names), -(-len(names) // 20))
+        axes.set_xticks(
+            shown, [names[index] for index in shown], rotation=90 * (len(names) * max(map(len, names)) > 36)
         )
-        axes.set_xticks(range(len(names)), names, **turned)
         axes.set_xlim(-0.6, len(names) - 0.4)
 
 
-def _draw_judged(axes: Axes, x: np.ndarray, values: np.ndarray, colour: Any, label: str | None) -> None:
-    measured, lower, upper = values
-    axes.vlines(x, lower, upper, panels.GREY, linewidth=5, alpha=0.25, label="allowed by chance")
-    axes.plot(x, measured, "o", color=colour, markersize=4, label=label)
-    outside = (measured < lower) | (measured > upper)
-    if outside.any():
-        style = {"color": panels.ORANGE, "markersize": 10, "fillstyle": "none", "markeredgewidth": 1.4}
-        axes.plot(x[outside], measured[outside], "s", label="beyond chance", **style)
+def _draw_judged(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: Any, label: str | None) -> None:
+    measure, target = ("share", table["tau"].to_numpy()) if "tau" in table else ("residual", 0)
+    measured, lower, upper = table[[measure, "lower", "upper"]].to_numpy().T - target
+    axes.vlines(x, lower, upper, [colour], linewidth=3.5, alpha=0.25)
+    axes.plot(x, measured, "o", color=colour, markersize=3.5, label=label)
+    failed = ~table["ok"].to_numpy()
+    if failed.any():
+        axes.plot(x[failed], measured[failed], "s", color=panels.ORANGE, ms=9, fillstyle="none", label="beyond chance")
 
 
 def residual_panels(fit: Fit, data: Any = None) -> list[Panel]:

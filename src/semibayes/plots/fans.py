@@ -1,6 +1,6 @@
 """The fitted quantiles, or the mean, over the data: along one covariate, with the others held at typical values."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from semibayes.plots.panels import Panel, Series, on_axis
 from semibayes.results.fit import Fit
 from semibayes.results.observed import Observed, values_at
 from semibayes.results.prediction import inverse_of, predictions
-from semibayes.settings import check_choice
+from semibayes.settings import check_choice, check_level
 from semibayes.tables import Numbers, Table
 
 _GRID_POINTS = 201
@@ -61,7 +61,11 @@ def fan_panels(
     for name in names:
         check_choice("along", name, choices)
     check_choice("scale", scale, ("formula", "original") if fit.taus else ("formula",))
-    rows = _rows(fit, data)
+    check_level(level)
+    response, rows = layout.formula.response, _rows(fit, data)
+    outcome, inverse = response.label, None
+    if scale == "original" and isinstance(response.expression, Call):
+        outcome, inverse = outcome.partition("(")[2][:-1], inverse_of(response)
     parts = {"": rows}
     if by is not None:
         groups = {block.group for block in layout.random}
@@ -70,11 +74,9 @@ def fan_panels(
         parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
     series = panels.quantile_series(fit, tau)
     varying = {*choices, *layout.levels} - {by, *(block.group for block in layout.random)}
-    response = layout.formula.response
-    outcome = response.label if scale == "formula" else next(columns_of(response.expression))
     outcome += ", adjusted" if len(varying) > 1 else ""
     return [
-        Panel(title or f"Along {name}", name, outcome, partial(_draw_fan, fit, part, name, series, level, scale))
+        Panel(title or f"Along {name}", name, outcome, partial(_draw_fan, fit, part, name, series, level, inverse))
         for name in names
         for title, part in parts.items()
     ]
@@ -88,7 +90,9 @@ def _rows(fit: Fit, data: Any) -> _Rows:
     return _Rows(values, sample.response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed)
 
 
-def _draw_fan(fit: Fit, rows: _Rows, along: str, series: list[Series], level: float, scale: str, axes: Axes) -> None:
+def _draw_fan(
+    fit: Fit, rows: _Rows, along: str, series: list[Series], level: float, inverse: Callable | None, axes: Axes
+) -> None:
     layout = fit.spec.layout
     grid = np.linspace(rows.values[along].min(), rows.values[along].max(), _GRID_POINTS)
     shown = rows.take(panels.some_rows(len(rows.response)))
@@ -97,8 +101,7 @@ def _draw_fan(fit: Fit, rows: _Rows, along: str, series: list[Series], level: fl
     # Each point moves as the middle quantile does when the point's other covariates take their typical values.
     moved, own = (_predicted(fit, v, level)[0] for v in (_typical(layout, rows.values, along, x), shown.values))
     y = shown.response + (moved - own)[len(own) // 2]
-    if scale == "original":
-        inverse = inverse_of(layout.formula.response)
+    if inverse is not None:
         fan, y = inverse(fan), inverse(y)
     x, censored = on_axis(layout, along, x), shown.censored
     panels.draw_points(axes, x[~censored], y[~censored])

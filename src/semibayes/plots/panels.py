@@ -27,7 +27,8 @@ REFERENCE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zo
 
 _PANEL_INCHES = (4.2, 3.2)
 MOST_POINTS = 5000
-_DASHES = (("-",), ("-", "--"), ("--", "-", ":"), ("--", "-", "-.", ":"), ("--", "-.", "-", "-.", ":"))
+_SHORT = (0, (1.8, 0.7))
+_DASHES = (("-",), ("-", "--"), ("--", "-", _SHORT), ("--", "-", "-.", _SHORT), ("--", "-.", "-", "-.", _SHORT))
 _STYLE: Any = {
     "axes.formatter.limits": (-4, 7),
     "axes.labelsize": 10,
@@ -55,7 +56,8 @@ class Panel:
 
 def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
     columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3 if len(panels) <= 12 else 4
-    rows, legend = -(-len(panels) // columns), {}
+    rows = -(-len(panels) // columns)
+    legend: dict[str, Any] = {}
     with mpl.rc_context(_STYLE):
         figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.1)
         for position, panel in enumerate(panels, 1):
@@ -64,16 +66,22 @@ def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
             axes.set(title=wrapped(panel.title, 42), xlabel=wrapped(panel.xlabel, 46), ylabel=wrapped(panel.ylabel, 34))
             handles, labels = axes.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
-        legend_rows = -(-len(legend) // (3 * columns))
-        if legend:
-            across = -(-len(legend) // legend_rows)
-            names = [name for column in range(across) for name in list(legend)[column::across]]  # to read by rows
-            figure.legend([legend[name] for name in names], names, loc="outside lower center", ncols=across)
+        legend_rows = _add_legend(figure, legend, columns) if legend else 0
         figure.set_size_inches(columns * _PANEL_INCHES[0], rows * _PANEL_INCHES[1] + 0.25 * legend_rows)
         for text in figure.findobj(Text):
             if not text.get_text().isascii():
                 text.set_fontfamily([*text.get_fontfamily(), *_fallback_fonts(text.get_text())])
     return figure
+
+
+def _add_legend(figure: Figure, entries: dict[str, Any], columns: int) -> int:
+    """In as few lines as fit below that many columns of panels. Returns their number."""
+    lines = -(-sum(len(name) + 6 for name in entries) // (54 * columns))
+    across = -(-len(entries) // lines)
+    names = [name for column in range(across) for name in list(entries)[column::across]]  # to read by rows
+    place: Any = "outside lower center"
+    figure.legend([entries[name] for name in names], names, loc=place, ncols=across, columnspacing=1, handletextpad=0.5)
+    return lines
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

@@ -50,8 +50,8 @@ def estimate_galleries(fit: Fit, data: Any, has_rows: bool) -> Iterator[Gallery]
         yield Gallery("Curves", caption, curve_panels(fit, data=data))
     if has_rows and fan_axes(layout):
         caption = (
-            f"The fitted {'quantiles' if fit.taus else 'mean'} along each covariate, with other numbers at their medians "
-            "and factors at their commonest levels. Points marked as adjusted are moved to those same values. "
+            f"The fitted {'quantiles' if fit.taus else 'mean'} along each covariate, with other numbers at their "
+            "medians and factors at their commonest levels. Points marked as adjusted are moved to those same values. "
             f"Shading is a 95% interval for the line, not for a new row. At most {MOST_POINTS:,} rows are drawn."
         )
         yield Gallery("The fit over the data", caption, fan_panels(fit, data=data), _MOST_DIAGNOSTICS)
@@ -65,7 +65,7 @@ def estimate_galleries(fit: Fit, data: Any, has_rows: bool) -> Iterator[Gallery]
 def check_galleries(fit: Fit, data: Any, check: Check | None) -> Iterator[Gallery]:
     if check is not None and (panels := check_panels(fit, check)):
         subject = "the share τ of the rows lies below the τ quantile" if fit.taus else "the residuals average zero"
-        caption = f"If the model is right, {subject} everywhere. The grey bars show what chance allows."
+        caption = f"If the model is right, {subject} everywhere. The pale bars show what chance allows."
         yield Gallery("Calibration", caption, panels, _MOST_DIAGNOSTICS)
     if check is not None and fit.taus is None:
         caption = "A bend suggests a missing term. A changing spread or long tails do not in themselves bias the fit."
