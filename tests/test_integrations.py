@@ -99,7 +99,9 @@ def test_pipelines(estimator):
     np.testing.assert_allclose(dummies.predict(factor), clone(estimator).fit(factor, Y).predict(factor), atol=0.05)
 
 
-@pytest.mark.parametrize("estimator", [MeanRegressor(prior=sb.Prior(sd=2)), QuantileRegressor(seed=1)])
+@pytest.mark.parametrize(
+    "estimator", [MeanRegressor(prior=sb.Prior(sd=2)), QuantileRegressor(tau=[0.025, 0.975], seed=1)]
+)
 def test_clone_and_pickle(estimator):
     model = clone(estimator).fit(X, Y)
     assert model.fit_.formula == "`y` ~ s(`x`) + s(`u`) + `blood type`"
@@ -108,6 +110,7 @@ def test_clone_and_pickle(estimator):
     pickled = pickle.dumps(model)
     assert Y.to_numpy()[7].tobytes() not in pickled
     assert model.fit_.sample is not None
+    pd.testing.assert_frame_equal(pickle.loads(pickled).fit_.band(X), model.fit_.band(X))
     for same in (pickle.loads(pickled), clone(model).fit(pl.from_pandas(X), Y.tolist())):
         np.testing.assert_array_equal(same.predict(X[X.columns[::-1]]), model.predict(X))
 

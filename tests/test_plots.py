@@ -78,9 +78,16 @@ def test_dates_show_as_dates(fit, what, title):
     assert matplotlib.dates.num2date(np.mean(axes.get_xlim())).strftime("%Y-%m") in ("2023-08", "2023-09")
 
 
+def test_times_of_day_show_no_date():
+    text = svg(sb.fit_mean("y ~ s(clock)", ROWS.assign(clock=ROWS["when"].dt.time)).plot(figure=Figure()))
+    assert ">12:00<" in text
+    assert "Jan" not in text
+
+
 def test_a_fan_is_the_prediction_for_a_typical_row(fit):
     drawn = panels(fit, "fan", along="u", by="blood type")
     assert list(drawn) == [f"blood type = {level}" for level in BLOOD]
+    assert len({axes.get_ylim() for axes in drawn.values()}) == 1
     simple = "log(y) ~ x + I(x^2) + s(u) + `blood type` + offset(w / 9) + (1 | clinic)"
     fit = sb.fit_quantile(simple, ROWS, fit.taus, method="fast") if fit.taus else sb.fit_mean(simple, ROWS)
     scale = "original" if fit.taus else "formula"
@@ -106,7 +113,9 @@ def test_coefficients_against_tau_and_side_by_side():
     taus = np.arange(1, 10) / 10
     fit = sb.fit_quantile("y ~ x + `blood type`", ROWS, taus, method="fast")
     for name, axes in panels(fit).items():
-        np.testing.assert_allclose(lines(axes)[0].get_xydata(), fit.coef().query("term == @name")[["tau", "estimate"]])
+        np.testing.assert_allclose(
+            lines(axes)[0].get_xydata(), fit.coef().set_index("term").loc[name, ["tau", "estimate"]]
+        )
     fit = sb.fit_mean("y ~ x + `blood type`", ROWS)
     (axes,) = panels(fit).values()
     assert [label.get_text() for label in axes.get_yticklabels()] == ["x", "blood type[a b]", "blood type[北京]"]
@@ -162,6 +171,7 @@ def test_a_loaded_fit_draws_the_same_once_it_has_rows(fit, tmp_path):
     assert len(panels(loaded)["s(when)"].collections) == len(panels(fit)["s(when)"].collections) - 1
     with pytest.raises(sb.InputError, match="data="):
         loaded.plot("fan")
+    assert list(panels(loaded, "groups", data=ROWS)) == list(panels(fit, "groups"))
     fans = panels(loaded, "fan", along="u", data=ROWS), panels(fit, "fan", along="u")
     np.testing.assert_allclose(*(fan["Along u"].collections[0].get_offsets() for fan in fans))
 

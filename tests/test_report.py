@@ -66,7 +66,7 @@ def test_the_page_stands_alone_and_fits_the_screen(opened, width, across):
     assert all(natural > 0 and shown > 0.8 * natural for natural, shown, _ in images)
     assert len({left for *_, left in images}) == across
     assert page.evaluate("[...document.querySelectorAll('#checks .scroll')].every(t => t.scrollWidth <= t.clientWidth)")
-    page.get_by_role("link", name="Checks").click()
+    page.get_by_role("link", name="Checks").dispatch_event("click")  # click() waits for frames, which may stall
     assert abs(page.locator("#checks").bounding_box()["y"]) < 2
 
 
@@ -79,6 +79,8 @@ def test_the_page_has_the_estimates_and_the_checks(opened):
     for cells, row in zip(sorted(shown, key=lambda cells: cells[0]), expected.itertuples(), strict=True):
         assert cells[0] == row.term
         assert [float(cell) for cell in cells[-4:]] == pytest.approx(row[-4:], abs=0.06 * row.sd)
+    p_values = page.get_by_role("region", name="Tests of the curves").locator("td:last-child").all_inner_texts()
+    assert [float(p.removeprefix("< ")) for p in p_values] == pytest.approx(fit.curve_tests()["p_value"], abs=1e-3)
     check, verdict = fit.check(), page.locator("aside").inner_text()
     assert all(line in verdict for line in (check.title, *check.notes, *fit.doubts))
     assert page.locator("#checks tbody tr").count() == len(check.findings)

@@ -39,6 +39,8 @@ def plot(fit: Fit, what: str | None = None, *, figure: Figure | None = None, **o
     if what not in _KINDS:
         what, options = "curves", options | {"terms": what}
     allowed = list(signature(_KINDS[what]).parameters)[1:]
+    if "data" not in allowed:  # a loaded fit may be given its rows whatever the kind
+        options.pop("data", None)
     for name in options.keys() - allowed:
         raise InputError(f"The plot {what!r} has no option {name!r}. Its options are {listing(allowed)}.")
     panels = _KINDS[what](fit, **options)

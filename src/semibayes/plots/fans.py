@@ -40,7 +40,7 @@ def fan_axes(layout: Layout) -> list[str]:
     """What a fan can run along: the curves' covariates, and then the other numbers on the right side."""
     formula = layout.formula
     curved = {label for block in (*layout.curves, *layout.locals) for label in block.covariates}
-    numeric = [v for v in formula.predictors if v.label not in layout.levels]
+    numeric = [v for v in formula.predictors if v.label not in layout.levels and v not in formula.offsets]
     return list(dict.fromkeys(map(_axis_of, sorted(numeric, key=lambda variable: variable.label not in curved))))
 
 
@@ -73,12 +73,12 @@ def fan_panels(
         codes = rows.values[by]
         parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
     series = panels.quantile_series(fit, tau)
-    varying = {*choices, *layout.levels} - {by, *(block.group for block in layout.random)}
+    varying = set(map(_axis_of, layout.formula.predictors)) - {by, *(block.group for block in layout.random)}
     outcome += ", adjusted" if len(varying) > 1 else ""
     return [
-        Panel(title or f"Along {name}", name, outcome, partial(_draw_fan, fit, part, name, series, level, inverse))
-        for name in names
-        for title, part in parts.items()
+        Panel(title or f"Along {x}", x, outcome, partial(_draw_fan, fit, part, x, series, level, inverse), position > 0)
+        for x in names
+        for position, (title, part) in enumerate(parts.items())
     ]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import dates, font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -36,7 +36,6 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10.5,
-    "date.converter": "concise",
     "legend.fontsize": 9,
     "legend.frameon": False,
     "xtick.labelsize": 9,
@@ -52,6 +51,7 @@ class Panel:
     xlabel: str
     ylabel: str
     draw: Callable[[Axes], None]
+    same_scales: bool = False  # as the panel before it
 
 
 def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
@@ -61,9 +61,11 @@ def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
     with mpl.rc_context(_STYLE):
         figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.1)
         for position, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(rows, columns, position)
+            partner = figure.axes[-1] if panel.same_scales and position > 1 else None
+            axes = figure.add_subplot(rows, columns, position, sharex=partner, sharey=partner)
             panel.draw(axes)
             axes.set(title=wrapped(panel.title, 42), xlabel=wrapped(panel.xlabel, 46), ylabel=wrapped(panel.ylabel, 34))
+            _space_dates(axes)
             handles, labels = axes.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         legend_rows = _add_legend(figure, legend, columns) if legend else 0
@@ -74,11 +76,24 @@ def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
     return figure
 
 
+def _space_dates(axes: Axes) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        if isinstance(axis.get_major_locator(), dates.AutoDateLocator):
+            first, last = axis.get_data_interval()
+            times_of_day = 0 <= first < last <= 1  # which are held as times on 1970-01-01
+            locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(
+                dates.DateFormatter("%H:%M") if times_of_day else dates.ConciseDateFormatter(locator)
+            )
+
+
 def _add_legend(figure: Figure, entries: dict[str, Any], columns: int) -> int:
     """In as few lines as fit below that many columns of panels. Returns their number."""
     lines = -(-sum(len(name) + 6 for name in entries) // (54 * columns))
     across = -(-len(entries) // lines)
-    names = [name for column in range(across) for name in list(entries)[column::across]]  # to read by rows
+    ordered = sorted(entries, key=lambda name: not name.startswith("τ"))
+    names = [name for column in range(across) for name in ordered[column::across]]  # to read by rows
     place: Any = "outside lower center"
     figure.legend([entries[name] for name in names], names, loc=place, ncols=across, columnspacing=1, handletextpad=0.5)
     return lines

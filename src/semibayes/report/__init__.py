@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from semibayes import __version__
@@ -27,8 +28,15 @@ def write_report(fit: Fit, path: PathLike, data: Any = None) -> None:
             fit=fit,
             summary=fit.summary(),
             check=check,
+            curve_tests=_curve_tests(fit),
             galleries=estimate_galleries(fit, data, has_rows=check is not None),
             diagnostics=check_galleries(fit, data, check),
             version=__version__,
         )
         draft.write_text(page, "utf-8", errors="backslashreplace")
+
+
+def _curve_tests(fit: Fit) -> pd.DataFrame:
+    tests = fit.curve_tests().dropna()
+    p_values = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_value"]]
+    return tests.drop(columns=["statistic", "p_value"]).assign(p=p_values)

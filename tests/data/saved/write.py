@@ -1,0 +1,46 @@
+"""Write the current format's fixtures: `python -m tests.data.saved.write`, from the project's root.
+
+Run this once for each new format version. It refuses to replace a folder, as a released version never changes.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import semibayes as sb
+from semibayes.storage import FORMAT_VERSION
+from tests.kinds import answers, format_fields, mixed_rows
+
+SHARED = (
+    "x + `blood type`:x + offset(dose / 10) + s(u, k=5) + s(u, by=收入, k=5) + s(when, k=4) "
+    '+ s(hour(when), bs="cc", domain=(0, 24), k=5) + (1 | clinic) + (1 | nurse)'
+)
+
+
+def fits(rows):
+    brief = sb.Sampling(chains=2, draws=20, warmup=50)
+    return {
+        "quantile": sb.fit_quantile(
+            f'log(y) ~ {SHARED} + s(dose, monotone="increasing", k=5)', rows, [0.25, 0.75], sampling=brief, seed=1
+        ),
+        "censored": sb.fit_quantile("Surv(time, seen) ~ x + te(u, v, k=4)", rows, 0.3, method="fast", weights="w"),
+        "mean": sb.fit_mean(
+            f"y ~ {SHARED} + s(v, by=`blood type`, k=4) + local(dose, bandwidth=8)",
+            rows,
+            prior=sb.Prior(mean={"x": 1}, sd={"x": 0.5}),
+            restrict="x = 1",
+        ),
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
+    folder.mkdir()
+    training = mixed_rows(300)
+    warnings.simplefilter("ignore", sb.FitWarning)  # the chains are short, to keep the files small
+    new = training.head(4).assign(clinic=["c1", "c2", "c3", "unseen"])
+    new.to_parquet(folder / "rows.parquet")
+    for name, fit in fits(training).items():
+        fit.save(folder / f"{name}.fit")
+        (folder / f"{name}.json").write_text(json.dumps(answers(fit, new)) + "\n", "utf-8")
+    (folder / "fields.json").write_text(json.dumps(format_fields(), indent=1) + "\n", "utf-8")
