@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import signal, stats
 
 import semibayes as sb
 
@@ -38,9 +38,7 @@ def fitted(model, formula, data, mcmc, taus=TAUS, **options):
 
 
 def serial(noise, rho):
-    from scipy.signal import lfilter
-
-    return lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise)
+    return signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise)
 
 
 def check_cases(rng, rows):
@@ -148,6 +146,7 @@ def comparisons(rng, rows, model, mcmc, only):
         ("equal models", d.assign(y=d.x + d.z + e), ["y ~ x", "y ~ z"], {}),
         ("equal models, clusters", clustered, ["y ~ x", "y ~ z"], {"cluster": "unit"}),
         ("equal models, forward", d.assign(y=d.x + d.z + serial(e, 0.5)), ["y ~ x", "y ~ z"], {"time": "t"}),
+        ("an idle extra term", d.assign(y=d.x + e), ["y ~ x", "y ~ x + z"], {}),
         ("a curve against a line", d.assign(y=wave(d.u) + e), ["y ~ u", "y ~ s(u)"], {}),
     ):
         if only in name:

@@ -60,16 +60,16 @@ def compare(
     response = inverse_of(formulas[0].response)(sample.response) if original else sample.response
     plan = fold_plan(frame, sample.clusters, time, folds, seed)
     shared = {"weights": weights, "cluster": cluster} | ({} if tau is None else {"tau": tau})
-    parts, notes = [], {}
+    parts, notes = [], list[str]()
     for fold in plan.folds:
         fits = {name: _fit(name, shared | call, frame, fold) for name, call in calls.items()}
-        notes |= {f"{name!r}: {doubt}": None for name, fit in fits.items() for doubt in fit.doubts}
+        notes += [f"{name!r}: {doubt}" for name, fit in fits.items() for doubt in fit.doubts]
         rows = fold.tested[np.logical_and.reduce([_known(fit, frame.iloc[fold.tested]) for fit in fits.values()])]
         parts.append(
             (rows, np.array([_losses(fit, frame.iloc[rows], response[rows], original) for fit in fits.values()]))
         )
     scored = np.concatenate([rows for rows, _ in parts])
-    doubts = [*_unscored(sum(len(fold.tested) for fold in plan.folds), len(scored)), *notes]
+    doubts = [*_unscored(sum(len(fold.tested) for fold in plan.folds), len(scored)), *dict.fromkeys(notes)]
     for doubt in doubts:
         warn(doubt)
     losses = Losses(

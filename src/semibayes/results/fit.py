@@ -85,7 +85,7 @@ class Fit:
     def slope(
         self, name: str, at: Any = None, level: float = 0.95, *, simultaneous: bool = False, along: str | None = None
     ) -> pd.DataFrame:
-        """The derivative of `curve(name)`: for dates and times, per day. A surface needs the covariate to go `along`."""
+        """The derivative of `curve(name)`: for dates and times, per day. A surface needs a covariate to go `along`."""
         points = curve_points(self.spec, name, at)
         estimates = banded(
             self.posterior, questions.slope_matrix(points, along), level, simultaneous, len(points.curves)

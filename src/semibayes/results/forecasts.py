@@ -30,12 +30,14 @@ def band(fit: Fit, data: Any, level: float | None, scale: str) -> pd.DataFrame:
     for span, piece in pieces(new):
         estimates, sds = moments(fit, piece)
         if fit.taus is None:
-            limits = _about_mean(fit, piece, estimates[0], sds[0], scores)
+            weights = _weights(_MEAN_SCORES, scores)  # as `centile` interpolates, so that the two agree exactly
+            near = weights.any(axis=0)
+            limits = weights[:, near] @ _about_mean(fit, piece, estimates[0], sds[0], _MEAN_SCORES[near])
             if scale == "formula" or isinstance(fit.spec.layout.formula.response.expression, str):
                 limits[0] = estimates[0]
         else:
             limits = _widened(ndtri(fit.taus), estimates, sds, scores)
-        out[np.ix_([0, 2, 3], positions[span])] = rescale(limits)
+        out[[[0], [2], [3]], positions[span]] = rescale(limits)
     out[1] = (out[3] - out[2]) / (2 * edge)
     return pd.DataFrame({"level": level, **dict(zip(COLUMNS, out, strict=True))}, new.index, copy=False)
 
@@ -52,7 +54,7 @@ def centile(fit: Fit, data: Any, scale: str) -> pd.DataFrame:
         quantiles, sds = moments(fit, piece)
         if fit.taus is None:
             quantiles = _about_mean(fit, piece, quantiles[0], sds[0], knots)
-        z[positions[span]] = _score_of(response[positions[span]], knots, quantiles)
+        z[positions[span]] = _score_of(response[positions[span]], knots, quantiles, sds)
         if knots[0] <= 0 <= knots[-1]:
             median[positions[span]] = _weights(knots, np.zeros(1))[0] @ quantiles
     reach = np.inf if fit.taus else -ndtri(1 / (fit.origin.rows + 1))
@@ -131,7 +133,7 @@ def _about_mean(fit: Fit, rows: NewRows, mean: np.ndarray, sd: np.ndarray, score
     return mean + errors[-1] + np.sign(scores)[:, None] * distances
 
 
-def _score_of(response: np.ndarray, knots: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+def _score_of(response: np.ndarray, knots: np.ndarray, quantiles: np.ndarray, sds: np.ndarray) -> np.ndarray:
     """Beyond the outer quantiles the scores continue in a straight line. A tie with several takes their middle."""
     rows, least = np.arange(len(response)), np.maximum(1e-12 * np.abs(quantiles).max(axis=0), 1e-150)
     below, reached = (quantiles < response).sum(axis=0), (quantiles <= response).sum(axis=0)
@@ -139,7 +141,8 @@ def _score_of(response: np.ndarray, knots: np.ndarray, quantiles: np.ndarray) ->
     low, high = quantiles[left, rows], quantiles[left + 1, rows]
     z = knots[left] + np.diff(knots)[left] * (response - low) / np.maximum(high - low, least)
     for end, outside in ((0, reached == 0), (-1, below == len(knots))):
-        slope = np.maximum(_slope(knots, quantiles[:, outside], knots[end]), least[outside])
+        # Quantiles that happen to coincide show no spread, but it cannot be taken for less than their own error.
+        slope = np.maximum(_slope(knots, quantiles[:, outside], knots[end]), (sds[end] + least)[outside])
         z[outside] = knots[end] + (response[outside] - quantiles[end, outside]) / slope
     tied = reached > below
     z[tied] = (knots[below[tied]] + knots[reached[tied] - 1]) / 2

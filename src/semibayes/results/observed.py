@@ -49,7 +49,7 @@ def times_of(table: Table, name: str) -> np.ndarray:
     """A column of dates, times or numbers that puts the rows in order."""
     column = table.columns[name]
     if column.missing.any():
-        raise InputError(f"The time column {name!r} is missing at index {table.index[column.missing.argmax()]}.")
+        raise InputError(f"The time column {name!r} is missing at index {table.index[column.missing][0]}.")
     return numbers(column, name, "time")
 
 

@@ -14,7 +14,7 @@ from semibayes.numerics.posterior import Posterior
 from semibayes.results.curves import CurvePoints, curve_points, find_curves
 from semibayes.results.simultaneous import all_zero
 from semibayes.settings import check_choice
-from semibayes.tables import select
+from semibayes.tables import Factor, select
 
 _STEP = 1e-6  # of a covariate's range
 
@@ -104,12 +104,8 @@ def _whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> n
 
 def _level_code(levels: tuple[str, ...], level: Any, factor: str) -> int:
     """A level may be given as the data have it: 1, 1.0 or True."""
-    spelt = (
-        ()
-        if not pd.api.types.is_scalar(level)
-        else select({factor: [level]}, [factor], [factor]).columns[factor].levels
-    )  # type: ignore[union-attr]
-    for text in (str(level), *spelt):
+    column = select({factor: [level]}, [factor], [factor]).columns[factor] if pd.api.types.is_scalar(level) else None
+    for text in (str(level), *(column.levels if isinstance(column, Factor) else ())):
         if text in levels:
             return levels.index(text)
     raise InputError(f"{factor!r} has no level {level!r}. {suggestion(level, levels)}")

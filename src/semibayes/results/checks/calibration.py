@@ -17,7 +17,9 @@ def calibration(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Findin
     groupings = [Bins(OVERALL, np.zeros(len(evidence.observed), np.intp), [""], []), *covariates]
     risk = FALSE_ALARMS / len(groupings) / len(evidence.scores)
     tables = [_table(evidence, bins, risk / len(bins)) for bins in groupings]
-    worst = [row for _, row in tables[0].iterrows()] + [table.loc[_excess(table).idxmax()] for table in tables[1:]]
+    worst = [row for _, row in tables[0].iterrows()] + [
+        table.iloc[int(_excess(table).argmax())] for table in tables[1:]
+    ]
     return [_finding(evidence, row) for row in worst], pd.concat(tables, ignore_index=True)
 
 
@@ -57,8 +59,8 @@ def _residuals(totals: Totals, mass: np.ndarray, risk: float) -> dict:
 
 def _excess(table: pd.DataFrame) -> pd.Series:
     """Each bin's departure, as a multiple of what is allowed on that side."""
-    target = table.get("tau", 0.0)
-    departure = table.get("share", table.get("residual")) - target
+    target = table["tau"] if "tau" in table else 0.0
+    departure = table["share" if "tau" in table else "residual"] - target
     allowed = (table["upper"] - target).where(departure > 0, target - table["lower"])
     return departure.abs() / allowed.clip(lower=1e-300) + ~table["ok"]
 
@@ -85,6 +87,8 @@ def _remedy(evidence: Evidence, label: str) -> str:
         if not evidence.observed.training:
             return "These rows differ from the training rows: refit with them, or with what sets them apart."
         return "Look for a misfit along the covariates, or a prior that holds the fit away from the data."
+    if any(label == offset.label for offset in layout.formula.offsets):
+        return "An offset has a coefficient of exactly 1. Make it a term, so that the data can choose."
     if label in layout.levels:
         return f"Let the other terms differ by {label}, with by={label} in a curve or an interaction."
     if any(label in block.covariates for block in layout.locals):

@@ -32,7 +32,7 @@ def crossings(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Finding]
     found = ("crossing", "separate fits", f"largest gap in SDs ({anywhere.sum():,} rows cross)")
     if not pairs:
         return [Finding(*found, 0.0, upper=_MOST_SDS)], table
-    worst = table.loc[table["gap_sds"].idxmax()]
+    worst = table.iloc[int(table["gap_sds"].argmax())]
     seen = (
         f"The separate fits cross at {anywhere.sum():,} of the {len(anywhere):,} rows, mostly "
         f"{_where(np.flatnonzero(anywhere), covariates)}; furthest for tau={worst['tau']:g} and {worst['next_tau']:g}, "

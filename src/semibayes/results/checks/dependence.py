@@ -55,7 +55,9 @@ def dependence(evidence: Evidence) -> list[Finding]:
             continue
         inside = np.isin(np.arange(layout.full_width), block.first + np.arange(block.size))
         fitted = np.array([own_rows.times(mean * inside) for mean in evidence.fit.posterior.mean])
-        fitted -= fitted.mean(axis=1, keepdims=True)
+        # A constant effect of `by` is no part of the curve's shape, and other terms may hold it by design.
+        constants = [np.ones(count), *([values[block.by]] if block.by is not None and not block.levels else [])]
+        fitted -= np.linalg.lstsq(np.transpose(constants), fitted.T)[0].T @ constants
         products = np.column_stack([rows.transpose_times(curve) for curve in fitted])
         regression = _Regression(gram, products, (fitted**2).sum(axis=1), count)
         share = regression.explained(others)

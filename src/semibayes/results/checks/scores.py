@@ -76,7 +76,7 @@ class Evidence:
                 error = ((design @ self.fit.posterior.covariance[0]) * design).sum(axis=1)
                 both = np.maximum(both, error) if self.observed.training else both + error
             elif not self.observed.training:
-                both *= 1 + len(cells) / self.fit.origin.rows
+                both = both * (1 + len(cells) / self.fit.origin.rows)
             out.append(Totals(sums, *both))
         return out
 

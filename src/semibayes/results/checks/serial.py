@@ -59,5 +59,6 @@ def _advice(order: str, correlation: float, rows: int, run: float) -> str:
     return (
         f"Residuals are correlated in the {order}, so the intervals are too narrow. Unless a trend or a season is "
         f"missing from the formula, cluster by blocks: with the rows in that order, set data['block'] = "
-        f"np.arange(len(data)) // {length} and refit with cluster='block'. If they are repeated measures, cluster by subject."
+        f"np.arange(len(data)) // {length} and refit with cluster='block'. "
+        "If they are repeated measures, cluster by subject."
     )
