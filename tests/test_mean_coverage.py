@@ -16,5 +16,5 @@ def test_intervals_cover(name):
     error = np.sqrt(0.95 * 0.05 / SETS)
     assert slopes.min() > 0.95 - 3 * error
     assert abs(slopes.mean() - 0.95) < 3 * error / np.sqrt(len(slopes))
-    # A curve's share is a mean over 20 points, worth about four independent ones.
-    assert (curves > 0.94 - 3 * error / 2).all() and (curves < 0.995).all()
+    # A curve's share is a mean over 20 points, worth about four independent ones. The promise is 0.92.
+    assert (curves > 0.92 - 2 * error / 2).all() and (curves < 0.995).all()

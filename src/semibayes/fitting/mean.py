@@ -18,6 +18,7 @@ from semibayes.mean.local import Covariate
 from semibayes.mean.posterior import constant_covariance, to_posterior
 from semibayes.mean.slopes import Choice, estimate_slopes
 from semibayes.mean.system import Rows
+from semibayes.numerics.blas import one_blas_thread
 from semibayes.numerics.model import Model
 from semibayes.numerics.monotone import make_monotone
 from semibayes.results.fit import Origin
@@ -47,20 +48,32 @@ def fit_mean(
     parsed, prior = parse(formula), checked_prior(prior)
     _check_arguments(parsed, prior, sigma, liu)
     sample = training_sample(parsed, data, weights, cluster)
-    spec, model = build(parsed, sample, covers_splines(prior))
-    restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
-    choice = _choice(spec, sample, prior, liu, restrictions)
-    problem = _problem(spec, model, sample, prior, sigma)
-    profile, terms = fit_profile(problem, _local_covariates(parsed, sample, problem.rows.weights))
+    with one_blas_thread():
+        spec, model = build(parsed, sample, covers_splines(prior))
+        restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
+        choice = _choice(spec, sample, prior, liu, restrictions)
+        fit = _fit(
+            spec, sample, Origin.of(sample, weights, cluster), _problem(spec, model, sample, prior, sigma), choice
+        )
+    fit = replace(fit, restrictions=None if restrictions is None else restrictions.text)
+    fit = replace(fit, doubts=(*fit.doubts, *_doubts(fit)))
+    for doubt in fit.doubts:
+        warn(doubt)
+    return fit
+
+
+def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: Choice) -> MeanFit:
+    model = problem.model
+    profile, terms = fit_profile(problem, _local_covariates(spec.layout.formula, sample, problem.rows.weights))
     slopes = estimate_slopes(profile, choice)
     linear_rows = spec.linear_map[:, : model.rows.width] @ model.basis
     spec = spec.with_local_grids([term.grid for term in terms])
     grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
     posterior = to_posterior(model, profile, slopes, grids, spec.layout.full_width)
-    fit = MeanFit(
+    return MeanFit(
         spec=spec,
         posterior=make_monotone(posterior, spec.monotone, model.gram),
-        origin=Origin.of(sample, weights, cluster),
+        origin=origin,
         sample=sample,
         noise=profile.noise,
         gram=profile.gram,
@@ -72,14 +85,10 @@ def fit_mean(
             for term, freedom in zip(terms, profile.freedom[model.size :], strict=True)
         ),
         bayes=slopes.bayes,
-        liu=None if liu is None else float(liu),
-        restrictions=None if restrictions is None else restrictions.text,
+        liu=choice.liu,
+        doubts=tuple(problem.doubts),
         test=slopes.test,
     )
-    doubts = (*problem.doubts, *_doubts(fit))
-    for doubt in doubts:
-        warn(doubt)
-    return replace(fit, doubts=doubts)
 
 
 def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: float | None) -> None:
@@ -105,7 +114,7 @@ def _choice(spec: Spec, sample: Sample, prior: Prior, liu: float | None, restric
         raise InputError(f"{sample.cluster_count} clusters are too few to test {len(restrictions.rows)} restrictions.")
     return Choice(
         Belief(linear.positions - first, linear.mean, linear.covariance) if len(linear.positions) else None,
-        liu,
+        None if liu is None else float(liu),
         None if restrictions is None else (restrictions.rows, restrictions.values),
         sandwich=sample.weights is not None or sample.clusters is not None,
     )

@@ -128,9 +128,7 @@ def fit_profile(
 
 
 def _curvature(model: Model, rows: Rows) -> Curvature:
-    if rows.weighted or model.groups is not None:
-        return model.curvature(rows.weights)
-    return Curvature(model.basis.T @ model.gram @ model.basis, np.empty((0, model.size)), np.empty(0))
+    return model.curvature(rows.weights) if rows.weighted else model.plain_curvature()
 
 
 def _fit_penalised(problem: Problem) -> Profile:

@@ -49,9 +49,7 @@ def penalised_inverse(gram: np.ndarray, ridge: np.ndarray, kept: np.ndarray) -> 
     """The inverse of gram + diag(ridge) over the `kept` coordinates, and zero elsewhere."""
     inverse, block = np.zeros_like(gram), np.ix_(kept, kept)
     if len(kept):
-        inverse[block] = Precision(
-            Curvature(gram[block], np.empty((0, len(kept))), np.empty(0)), ridge[kept]
-        ).covariance
+        inverse[block] = Precision(Curvature.of(gram[block]), ridge[kept]).covariance
     return inverse
 
 
