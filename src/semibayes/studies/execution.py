@@ -13,15 +13,18 @@ from semibayes.errors import warn
 from semibayes.results.estimates import unclashed
 from semibayes.studies.journal import Journal
 from semibayes.studies.pools import Pool, open_pool
-from semibayes.studies.tasks import Job, Outcome, Task
+from semibayes.studies.tasks import Outcome, Task
 
 _DIED = "The process that ran this task died, and again when it ran alone. It may have crashed or run out of memory."
 
 
 def execute(
-    job: Job, tasks: Sequence[Task], journal: Journal | None, workers: int | None, scheduler: Any
+    function: Callable[..., Any], tasks: Sequence[Task], journal: Journal | None, workers: int | None, scheduler: Any
 ) -> list[Outcome]:
-    """An outcome for every task, in order. Failures are not saved, so a resumed run tries them again."""
+    """An outcome for every task, in order. Failures are not saved, so a resumed run tries them again.
+
+    A task calls function(task.seed, *task.arguments).
+    """
     outcomes = journal.finished() if journal else {}
     waiting = [task for task in tasks if task.key not in outcomes]
     if journal and len(waiting) < len(tasks):
@@ -35,7 +38,7 @@ def execute(
         progress.advance()
 
     if waiting:
-        with progress, open_pool(job, len(waiting), workers, scheduler) as pool:
+        with progress, open_pool(function, len(waiting), workers, scheduler) as pool:
             # A death takes innocent tasks with it, so each is tried again alone before it is blamed.
             suspects = _drain(pool, waiting, pool.window, keep)
             for task in _drain(pool, suspects, 1, keep):

@@ -16,7 +16,7 @@ from semibayes.studies.execution import execute, joined, problems
 from semibayes.studies.fingerprint import fingerprint
 from semibayes.studies.journal import FitJournal
 from semibayes.studies.pools import check_place
-from semibayes.studies.tasks import Job, Task, seed_for, seed_global_generators, task_key
+from semibayes.studies.tasks import Task, seed_for, seed_global_generators, task_key
 from semibayes.tables import as_frame
 from semibayes.tables.output import PathLike
 
@@ -45,12 +45,11 @@ def fit_groups(
     if left_out := len(frame) - sum(map(len, groups.values())):
         warn(f"Left out {left_out:,} of {len(frame):,} rows, which have no value of {listing(names)}.")
     tasks = [Task(task_key(*key), seed_for(int(seed), *key), (frame.iloc[rows],)) for key, rows in groups.items()]
-    job, code = Job.of(partial(_fit_one, step)), fingerprint(step)
-    journal = None
+    code, journal = fingerprint(step), None
     if output is not None:
         digests = {"data": fingerprint(frame), "fit (the code, or a value that it uses)": code}
         journal = FitJournal(output, {"study": "fit_groups", "seed": int(seed), "by": list(map(str, names)), **digests})
-    outcomes = execute(job, tasks, journal, workers, scheduler)
+    outcomes = execute(partial(_fit_one, step), tasks, journal, workers, scheduler)
     labels = frame[names].iloc[[rows[0] for rows in groups.values()]].reset_index(drop=True)
     fits = {key: outcome.value for key, outcome in zip(groups, outcomes, strict=True)}
     return GroupFits(fits, labels, *problems(labels, outcomes, "the result's {}"))

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
@@ -46,14 +46,14 @@ def check_place(workers: int | None, scheduler: Any) -> None:
 
 
 @contextmanager
-def open_pool(job: Job, task_count: int, workers: int | None, scheduler: Any) -> Iterator[Pool]:
+def open_pool(function: Callable[..., Any], task_count: int, workers: int | None, scheduler: Any) -> Iterator[Pool]:
     with ExitStack() as cleanup:
         if scheduler is not None:
-            yield _Cluster(job, scheduler, cleanup)
+            yield _Cluster(Job.of(function, travels=True), scheduler, cleanup)
         elif (processes := workers or loky.cpu_count()) > 1:
-            yield _Processes(job, min(processes, task_count), cleanup)
+            yield _Processes(Job.of(function, travels=True), min(processes, task_count), cleanup)
         else:
-            yield _Here(job)
+            yield _Here(Job.of(function, travels=False))
 
 
 class _Here:

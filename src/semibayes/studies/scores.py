@@ -96,7 +96,7 @@ class StudyResult:
         # Cells in which every fit failed keep their rows.
         found = groups.size().index.to_frame(index=False).astype(self.tasks.dtypes[cell])
         rows = self.tasks[cell].drop_duplicates().merge(found.assign(replicate=found.index), "left", cell)
-        places, names = rows.pop("replicate"), values.columns.tolist() or [None]
+        places, names = rows.pop("replicate"), values.columns.tolist() or [""]
 
         def long(part: pd.DataFrame) -> np.ndarray:
             return part.reset_index(drop=True).reindex(index=places, columns=names).to_numpy(float).ravel()

@@ -1,6 +1,7 @@
 """`run_study`: generate data sets, fit each in several ways, and score the fits."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from semibayes.studies.fingerprint import fingerprint
 from semibayes.studies.journal import Journal
 from semibayes.studies.pools import check_place
 from semibayes.studies.scores import StudyResult, plain_scores, plain_value, score_table
-from semibayes.studies.tasks import Job, Task, seed_for, seed_global_generators, task_key
+from semibayes.studies.tasks import Task, seed_for, seed_global_generators, task_key
 from semibayes.tables.output import PathLike
 
 MOST_TASKS = 2_000_000
@@ -94,7 +95,7 @@ class Study:
         check_count("replicates", replicates, 1, MOST_TASKS // (len(self.cells) * len(self.fits)))
         check_count("seed", seed, 0, 2**128)
         check_place(workers, scheduler)
-        job, identity = Job.of(self._perform), self._identity(int(seed))
+        identity = self._identity(int(seed))
         journal = None if output is None else Journal(output, identity)
         # Whole replicates come first, so that an interrupted study has a smaller one in it.
         pairs = [(cell, method) for cell in self.cells for method in self.fits if self.applies(cell, method)]
@@ -103,7 +104,7 @@ class Study:
             Task(task_key(cell, replicate, method), int(seed), (cell, replicate, method))
             for replicate, cell, method in plan
         ]
-        outcomes = execute(job, tasks, journal, workers, scheduler)
+        outcomes = execute(self._perform, tasks, journal, workers, scheduler)
         labels = pd.DataFrame([{**cell, "replicate": replicate, "method": method} for replicate, cell, method in plan])
         return StudyResult(score_table(labels, outcomes), *problems(labels, outcomes, table), labels)
 
@@ -122,7 +123,9 @@ class Study:
 def _cells(settings: Settings) -> list[dict[str, Any]]:
     if settings is None or isinstance(settings, Mapping):
         choices = {name: _choices(values) for name, values in (settings or {}).items()}
-        check_count("The number of settings", int(np.prod([float(len(v)) for v in choices.values()])), 1, MOST_TASKS)
+        if empty := [name for name, values in choices.items() if not values]:
+            raise InputError(f"The setting {listing(empty)} has no values.")
+        check_count("The number of settings", math.prod(map(len, choices.values())), 1, MOST_TASKS)
         settings = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
     if not isinstance(settings, Sequence) or not settings or not all(isinstance(cell, Mapping) for cell in settings):
         raise InputError('settings must be a dict of lists, such as {"n": [100, 200]}, or a list of dicts.')

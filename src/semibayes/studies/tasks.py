@@ -45,36 +45,57 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
-    """The function that every task calls, packed for other processes. Each task unpacks a copy of its own."""
+    """The function that every task calls, packed. Each task unpacks a copy of its own."""
 
     packed: bytes
     version: str
+    classes: tuple[type, ...] = ()  # those left out of `packed`
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> "Job":
+    def of(cls, function: Callable[..., Any], travels: bool) -> "Job":
         packed = io.BytesIO()
+        packer = _Packer(packed, travels)
         try:
-            _Packer(packed).dump(function)
+            packer.dump(function)
         except (pickle.PicklingError, TypeError) as error:
             raise sb.InputError(
                 f"The functions use something that cannot be sent to another process ({error}). "
                 "Open files, connections and locks inside the function that needs them."
             ) from None
-        return cls(packed.getvalue(), sb.__version__)
+        return cls(packed.getvalue(), sb.__version__, tuple(packer.kept[len(GLOBAL_GENERATORS) :]))
+
+    def function(self) -> Callable[..., Any]:
+        if self.version != sb.__version__:
+            raise sb.InputError(f"This worker has semibayes {sb.__version__}, not {self.version}.")
+        kept = (*GLOBAL_GENERATORS, *self.classes)
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, index: int) -> Any:
+                return kept[index]
+
+        return Unpacker(io.BytesIO(self.packed)).load()
 
 
 class _Packer(cloudpickle.Pickler):
-    """SciPy's distributions hold NumPy's global generator. A copy of it would give every task the same numbers."""
+    """Two things are referred to, and not copied.
 
-    def reducer_override(self, value: Any) -> Any:
-        for index, generator in enumerate(GLOBAL_GENERATORS):
-            if value is generator:
-                return _global_generator, (index,)
-        return super().reducer_override(value)
+    A copy of a global generator, which SciPy's distributions hold, would give every task the same numbers. And
+    unpacking a notebook's class in its own process would cut the original's methods off from the notebook's variables.
+    """
 
+    def __init__(self, file: io.BytesIO, travels: bool) -> None:
+        super().__init__(file)
+        self.kept: list[Any] = list(GLOBAL_GENERATORS)
+        self._travels = travels
 
-def _global_generator(index: int) -> Any:
-    return GLOBAL_GENERATORS[index]
+    def persistent_id(self, value: Any) -> int | None:
+        for index, kept in enumerate(self.kept):
+            if value is kept:
+                return index
+        if self._travels or not isinstance(value, type):
+            return None
+        self.kept.append(value)
+        return len(self.kept) - 1
 
 
 def task_key(*names: Any) -> str:
@@ -93,9 +114,7 @@ def perform(job: Job, task: Task) -> Outcome:
             warnings.simplefilter("ignore", category)  # as Python does by default
         value, failure = None, None
         try:
-            if job.version != sb.__version__:
-                raise sb.InputError(f"This worker has semibayes {sb.__version__}, not {job.version}.")
-            value = cloudpickle.loads(job.packed)(task.seed, *task.arguments)
+            value = job.function()(task.seed, *task.arguments)
         except (Exception, SystemExit) as error:
             failure = error
     raised = tuple(dict.fromkeys(str(warning.message) for warning in caught))

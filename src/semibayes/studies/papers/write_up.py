@@ -63,7 +63,11 @@ class WriteUp:
     def _markdown(self) -> Iterable[str]:
         for section in self.sections:
             if section.main and section.table is not None:
-                rows = [section.table.columns, ["---"] * section.table.shape[1], *section.table.to_numpy()]
+                rows = [
+                    list(section.table.columns),
+                    ["---"] * section.table.shape[1],
+                    *section.table.to_numpy().tolist(),
+                ]
                 yield from (f"### {section.heading}", "", textwrap.fill(section.text, 120), "")
                 yield from (f"| {' | '.join(row)} |" for row in rows)
                 yield ""

@@ -97,12 +97,12 @@ def _matrices(table: pd.DataFrame) -> Section:
             view[f"{label}: {source}"] = shown(table[table["estimator"] == name], source, 4)
     text = (
         "Each entry on or above the diagonal, with the right prior. The theorem takes the profile estimate's "
-        "covariance to be σ²G⁻¹. The exact formula has its true covariance, which allows for the smoothing of the errors."
+        "covariance to be σ²G⁻¹. The exact formula has its true covariance, which allows for the smoothing."
     )
     return Section("The MSE matrices", text, view)
 
 
-def _draw(table: pd.DataFrame, along: str, formula: str, axes: Axes) -> None:
+def _draw(table: pd.DataFrame, axes: Axes, along: str, formula: str) -> None:
     for (name, label), colour, marker in zip(_NAMES.items(), (ORANGE, BLUE), "so", strict=True):
         axes.plot(table[along], table[f"{name}_{formula}"], color=colour, linewidth=1.2, label=f"{label}: {formula}")
         margin = 2 * table[f"{name}_mcse"].fillna(0)
@@ -117,13 +117,13 @@ def _draw(table: pd.DataFrame, along: str, formula: str, axes: Axes) -> None:
 
 
 def _figures(right: pd.DataFrame, wrong: pd.DataFrame) -> list[Section]:
-    def panels(table: pd.DataFrame, correlations: tuple[float, ...], xlabel: str, *how: str) -> list[Panel]:
+    def panels(table: pd.DataFrame, correlations: tuple[float, ...], xlabel: str, **how: str) -> list[Panel]:
         return [
             Panel(
                 f"Correlation {r:g}",
                 xlabel,
                 "trace of the MSE matrix",
-                partial(_draw, table[table["correlation"] == r], *how),
+                partial(_draw, table[table["correlation"] == r], **how),
             )
             for r in correlations
         ]
@@ -134,12 +134,12 @@ def _figures(right: pd.DataFrame, wrong: pd.DataFrame) -> list[Section]:
             "Figure 1: the right prior",
             f"The gain grows with the prior's strength ρ = σ²/τ², and with collinearity. {bars}",
             figure="figure1",
-            panels=panels(right, CORRELATIONS, "ρ", "rho", "theorem"),
+            panels=panels(right, CORRELATIONS, "ρ", along="rho", formula="theorem"),
         ),
         Section(
             "Figure 2: a wrong prior",
             f"The Bayes estimator loses to the right of where the lines cross. {bars}",
             figure="figure2",
-            panels=panels(wrong, WRONG_CORRELATIONS, "shift, in prior SDs", "shift", "exact"),
+            panels=panels(wrong, WRONG_CORRELATIONS, "shift, in prior SDs", along="shift", formula="exact"),
         ),
     ]

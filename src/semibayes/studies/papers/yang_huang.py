@@ -55,7 +55,7 @@ def _law_of_u(normal_u: bool) -> str:
 def generate(rng: np.random.Generator, n: int, error: str, u: str) -> pd.DataFrame:
     x1, x2, z1, z2 = rng.standard_normal((4, n))
     index = rng.standard_normal(n) if u == "normal" else rng.uniform(size=n)
-    noise = {"normal": rng.standard_normal, "t3": partial(rng.standard_t, 3), "chisq2": partial(rng.chisquare, 2)}
+    noise: Any = {"normal": rng.standard_normal, "t3": partial(rng.standard_t, 3), "chisq2": partial(rng.chisquare, 2)}
     linear = SLOPES["beta1"][1] * x1 + SLOPES["beta2"][1] * x2
     y = linear + true_curve("alpha1", index) * z1 + true_curve("alpha2", index) * z2 + noise[error](n)
     return pd.DataFrame({"y": y, "x1": x1, "x2": x2, "z1": z1, "z2": z2, "u": index})

@@ -78,7 +78,7 @@ def _overview(table: pd.DataFrame) -> Section:
 
 def _table1(table: pd.DataFrame) -> Section:
     ours = table[table["method"] == "pspline"]
-    columns = {}
+    columns: dict[str, tuple[str, str, int]] = {}
     for name in ("mean", "median", "min", "max"):
         columns |= {name: ("pspline", name, 3), f"printed {name}": ("pspline", f"printed_{name}", 4)}
     view = _side_by_side(table, ["n", "tau", "parameter"], columns | {"default's mean": ("default", "mean", 3)})

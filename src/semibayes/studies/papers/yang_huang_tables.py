@@ -30,8 +30,8 @@ def table1(scores: pd.DataFrame) -> pd.DataFrame:
     """The slopes' estimates over the data sets, under normal errors."""
     keys = ["tau", "parameter", "n", "method"]
     estimates = scores[scores["parameter"].isin(SLOPES) & (scores["error"] == "normal")].groupby(keys)["estimate"]
-    table = estimates.agg(mean="mean", mean_mcse="sem", median="median", min="min", max="max", replicates="size")
-    table = table.reset_index()
+    table = estimates.agg(["mean", "sem", "median", "min", "max", "size"]).reset_index()
+    table = table.rename(columns={"sem": "mean_mcse", "size": "replicates"})
     table.insert(2, "true_value", table["parameter"].map({name: truth for name, (_, truth) in SLOPES.items()}))
     printed = _printed(1, keys).drop(columns="printed_true_value").assign(method="pspline")
     return _in_order(table.merge(printed, "left", keys), ["method", "n", "tau", "parameter"])
