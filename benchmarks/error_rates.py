@@ -138,7 +138,7 @@ def bands(rng, rows, model, mcmc, only):
 
 
 def comparisons(rng, rows, model, mcmc, only):
-    """How often two equally good models are told apart at 5%, and how often a better one is."""
+    """How often two equally good models are told apart at 5%, and how often the larger of two models wins."""
     d, tau = covariates(rng, rows), None if model == "mean" else 0.5
     e, shared = rng.normal(size=rows), rng.normal(size=(3, GROUPS))[:, d.unit]
     clustered = d.assign(x=shared[0], z=shared[1], y=shared.sum(axis=0) + e)
@@ -146,12 +146,13 @@ def comparisons(rng, rows, model, mcmc, only):
         ("equal models", d.assign(y=d.x + d.z + e), ["y ~ x", "y ~ z"], {}),
         ("equal models, clusters", clustered, ["y ~ x", "y ~ z"], {"cluster": "unit"}),
         ("equal models, forward", d.assign(y=d.x + d.z + serial(e, 0.5)), ["y ~ x", "y ~ z"], {"time": "t"}),
-        ("an idle extra term", d.assign(y=d.x + e), ["y ~ x", "y ~ x + z"], {}),
-        ("a curve against a line", d.assign(y=wave(d.u) + e), ["y ~ u", "y ~ s(u)"], {}),
+        ("an idle extra term wins", d.assign(y=d.x + e), ["y ~ x", "y ~ x + z"], {}),
+        ("a true curve wins", d.assign(y=wave(d.u) + e), ["y ~ u", "y ~ s(u)"], {}),
     ):
         if only in name:
             result = sb.compare(formulas, data.assign(t=np.arange(rows)), tau, **options)
-            yield name, model, "more than chance" in result.notes[0]
+            decided = "more than chance" in result.notes[0]
+            yield name, model, decided and (name.startswith("equal") or result.best == formulas[1])
 
 
 def main():

@@ -1,6 +1,5 @@
 """Comparing models on the same rows by their loss out of sample."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from inspect import signature
 from typing import Any
@@ -8,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semibayes.comparison.folds import Fold, fold_plan
-from semibayes.comparison.tables import Comparison, Losses
+from semibayes.comparison.folds import fold_plan
+from semibayes.comparison.scoring import cross_validate
+from semibayes.comparison.tables import Comparison
 from semibayes.design import training_sample
-from semibayes.design.variables import evaluate
-from semibayes.errors import FitWarning, InputError, listing, suggestion, warn
+from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.fitting.mean import fit_mean
 from semibayes.fitting.quantile import fit_quantile
 from semibayes.formula import Call, Formula, parse
 from semibayes.results.fit import Fit
 from semibayes.results.prediction import inverse_of
 from semibayes.settings import check_count
-from semibayes.tables import Factor, as_frame
+from semibayes.tables import as_frame
 
 __all__ = ["Comparison", "compare"]
 
@@ -56,34 +55,17 @@ def compare(
     whole = as_frame(data)
     frame = whole.iloc[_common_rows(formulas, whole, weights, cluster)]
     sample = training_sample(formulas[0], frame, weights, cluster)
-    original = _needs_original_scale(formulas, tau is None)
-    response = inverse_of(formulas[0].response)(sample.response) if original else sample.response
     plan = fold_plan(frame, sample.clusters, time, folds, seed)
     shared = {"weights": weights, "cluster": cluster} | ({} if tau is None else {"tau": tau})
-    parts, notes = [], list[str]()
-    for fold in plan.folds:
-        fits = {name: _fit(name, shared | call, frame, fold) for name, call in calls.items()}
-        notes += [f"{name!r}: {doubt}" for name, fit in fits.items() for doubt in fit.doubts]
-        rows = fold.tested[np.logical_and.reduce([_known(fit, frame.iloc[fold.tested]) for fit in fits.values()])]
-        parts.append(
-            (rows, np.array([_losses(fit, frame.iloc[rows], response[rows], original) for fit in fits.values()]))
-        )
-    scored = np.concatenate([rows for rows, _ in parts])
-    doubts = [*_unscored(sum(len(fold.tested) for fold in plan.folds), len(scored)), *dict.fromkeys(notes)]
+    original = _needs_original_scale(formulas, tau is None)
+    losses, doubts = cross_validate(
+        {name: shared | call for name, call in calls.items()}, frame, sample, plan, original
+    )
     for doubt in doubts:
         warn(doubt)
-    losses = Losses(
-        tuple(calls),
-        next(iter(fits.values())).taus,
-        np.concatenate([values for _, values in parts], axis=2),
-        np.ones(len(scored)) if sample.weights is None else sample.weights[scored],
-        plan.batches[scored],
-    )
-    target = str(formulas[0].response.label) if not original else f"{_inner(formulas[0])}, on its original scale"
-    rows_fact = f"{len(scored):,} scored" + (
-        f", {len(whole) - len(frame):,} left out of every model" * (len(whole) > len(frame))
-    )
-    facts = (("Response", target), ("Rows", rows_fact), ("Folds", plan.description))
+    response = f"{_inner(formulas[0])}, on its original scale" if original else formulas[0].response.label
+    left_out = f", {len(whole) - len(frame):,} left out of every model" if len(whole) > len(frame) else ""
+    facts = (("Response", response), ("Rows", f"{len(losses.weights):,} scored{left_out}"), ("Folds", plan.description))
     return Comparison.of(losses, pd.Series(plan.numbers, frame.index, name="fold"), facts, doubts)
 
 
@@ -152,42 +134,3 @@ def _needs_original_scale(formulas: list[Formula], mean: bool) -> bool:
     for formula in formulas:
         inverse_of(formula.response)
     return True
-
-
-def _fit(name: str, arguments: dict[str, Any], frame: pd.DataFrame, fold: Fold) -> Fit:
-    if arguments.get("posterior") == "ald":  # it takes no clusters, though its folds keep them together
-        arguments = arguments | {"cluster": None}
-    try:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):  # the fit keeps its doubts
-            return (fit_quantile if "tau" in arguments else fit_mean)(data=frame.iloc[fold.training], **arguments)
-    except InputError as error:
-        raise InputError(
-            f"{name!r} cannot be fitted to the {len(fold.training):,} training rows of a fold. {error}"
-        ) from None
-
-
-def _known(fit: Fit, rows: pd.DataFrame) -> np.ndarray:
-    """Which rows have only levels that the fit saw. A random intercept predicts new groups, and so knows them all."""
-    layout, known = fit.spec.layout, np.ones(len(rows), bool)
-    table = layout.select(rows)
-    for variable in layout.formula.predictors:
-        if any(variable.label in block.factors for block in layout.linear):
-            column = evaluate(variable, table)
-            assert isinstance(column, Factor)
-            known &= np.isin(column.levels, layout.levels[variable.label])[column.codes]
-    return known
-
-
-def _losses(fit: Fit, rows: pd.DataFrame, response: np.ndarray, original: bool) -> np.ndarray:
-    """(tau, row)"""
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # each fold's outermost rows are extrapolated
-        predicted = fit.predict(rows, scale="original" if original else "formula")["estimate"].to_numpy()
-    residuals = response - predicted.reshape(len(rows), len(fit.posterior.mean)).T
-    return residuals**2 if fit.taus is None else residuals * (np.array(fit.taus)[:, None] - (residuals < 0))
-
-
-def _unscored(tested: int, scored: int) -> list[str]:
-    cause = f"{tested - scored:,} of the {tested:,} held-out rows have a level that their fold's training rows lack"
-    if scored < max(tested / 2, 2):
-        raise InputError(f"{cause}, so they cannot be predicted. Write that factor as a random intercept, (1 | g).")
-    return [f"{cause}. They are left out of every model's loss."] if scored < tested else []

@@ -22,7 +22,7 @@ _WAVES = 10
 
 
 def residual_spread(fit: Fit) -> Spread:
-    """From the training rows. Each error is standardised by a scale that was fitted without it, as a new one will be."""
+    """From the training rows. Each error is standardised by a scale fitted without it, as a new one will be."""
     assert isinstance(fit, MeanFit)
     observed, residual_df = Observed.of(fit), fit.noise.residual_df
     chosen = thinned(len(observed), _MOST_ROWS)

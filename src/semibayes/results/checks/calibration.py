@@ -59,8 +59,8 @@ def _residuals(totals: Totals, mass: np.ndarray, risk: float) -> dict:
 
 def _excess(table: pd.DataFrame) -> pd.Series:
     """Each bin's departure, as a multiple of what is allowed on that side."""
-    target = table["tau"] if "tau" in table else 0.0
-    departure = table["share" if "tau" in table else "residual"] - target
+    measured, target = (table["share"], table["tau"]) if "tau" in table else (table["residual"], 0.0)
+    departure = measured - target
     allowed = (table["upper"] - target).where(departure > 0, target - table["lower"])
     return departure.abs() / allowed.clip(lower=1e-300) + ~table["ok"]
 
