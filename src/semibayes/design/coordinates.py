@@ -47,7 +47,8 @@ def curve_space(
     before = _lengths(bent, gram) @ (1 / sizes.sum(axis=0))
     bent = bent - free @ (free.T @ gram @ bent)
     typical = _lengths(bent, gram) @ (1 / sizes.sum(axis=0))
-    if typical <= 1e-15 * before:  # so few distinct values that the free part already passes through them all
+    # With very few distinct values, the free part already passes through them all.
+    if typical <= 1e-12 * before and np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True) <= free.any(axis=0).sum():
         return CurveSpace(columns, free, bent[:, :0], np.empty((0, 0)), np.empty(0), means)
     if len(sizes) == 1:  # a second penalty would forbid this rotation, which makes the data's precision diagonal too
         bent = bent / np.sqrt(sizes * typical)

@@ -1,7 +1,7 @@
 """A user's prior, on the model's coordinates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -61,14 +61,13 @@ def covers_splines(prior: Prior) -> bool:
 def smoothing_prior(prior: Prior, spec: Spec, model: Model, spread: float) -> Shrinkage:
     """The prior on all but the linear coefficients. By default each delta is half-Cauchy, with the scale `spread`."""
     shrinkage = Shrinkage.half_cauchy(model.penalties, spread)
+    if prior.smoothing is not None:
+        shrinkage = Shrinkage.inverse_gamma(
+            model.penalties, prior.smoothing[0], prior.smoothing[1] / spec.penalty_units
+        )
     if covers_splines(prior):
         shrinkage.fixed[spec.unpenalised] = np.array(prior.sd, float) ** -2
-    if prior.smoothing is None:
-        return shrinkage
-    (shape, scale), count = prior.smoothing, len(model.penalties)
-    return replace(
-        shrinkage, power=np.full(count, -2.0 * shape), rate=scale / spec.penalty_units, reach=np.full(count, np.inf)
-    )
+    return shrinkage
 
 
 def _covariance(given: Any, slopes: list[str]) -> tuple[list[str], np.ndarray]:

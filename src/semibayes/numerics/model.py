@@ -15,6 +15,19 @@ class Curvature:
     cross: np.ndarray
     diagonal: np.ndarray
 
+    @classmethod
+    def of(cls, dense: np.ndarray) -> "Curvature":
+        """For a model with no groups."""
+        return cls(dense, np.empty((0, len(dense))), np.empty(0))
+
+    def scaled(self, factor: float) -> "Curvature":
+        return Curvature(factor * self.dense, factor * self.cross, factor * self.diagonal)
+
+    def blend(self, other: "Curvature", share: float) -> "Curvature":
+        """This one, moved that share of the way to the other."""
+        pairs = ((self.dense, other.dense), (self.cross, other.cross), (self.diagonal, other.diagonal))
+        return Curvature(*(mine + share * (theirs - mine) for mine, theirs in pairs))
+
 
 @dataclass(frozen=True)
 class Model:
@@ -47,8 +60,9 @@ class Model:
         return self.basis.shape[1]
 
     def take(self, rows: np.ndarray | slice) -> "Model":
-        """The same coordinates on some of the rows; `gram` stays that of all of them."""
-        return replace(self, rows=self.rows.take(rows), groups=None if self.groups is None else self.groups[rows])
+        """The same coordinates on some of the rows. `gram` is only scaled to their number."""
+        taken, groups = self.rows.take(rows), None if self.groups is None else self.groups[rows]
+        return replace(self, rows=taken, groups=groups, gram=self.gram * (len(taken) / len(self)))
 
     def without_groups(self) -> "Model":
         if self.groups is None:
@@ -70,6 +84,34 @@ class Model:
     def curvature(self, weights: np.ndarray) -> Curvature:
         dense = self.basis.T @ self.rows.gram(weights) @ self.basis
         if self.groups is None:
-            return Curvature(dense, np.empty((0, self.size)), np.empty(0))
+            return Curvature.of(dense)
         cross = self.rows.sums(weights, self.groups, self.group_count) @ self.basis
         return Curvature(dense, cross, np.bincount(self.groups, weights, self.group_count))
+
+    def plain_curvature(self) -> Curvature:
+        """With every weight 1."""
+        if self.groups is not None:
+            return self.curvature(np.ones(len(self)))
+        return Curvature.of(self.basis.T @ self.gram @ self.basis)
+
+    def mean_squares(self) -> np.ndarray:
+        """Of each dense coordinate's column."""
+        return (self.basis * (self.gram @ self.basis)).sum(axis=0) / self.gram[0, 0]
+
+    def shrinking(self, chosen: np.ndarray) -> np.ndarray:
+        """The dense penalties, made to cover the `chosen` coordinates that they leave free.
+
+        These join their own term's penalties, or else get a new one after the others.
+        """
+        penalties = list(self.without_groups().penalties.copy())
+        loose = chosen & ~self.penalties[:, : self.size].any(axis=0)
+        sizes = self.mean_squares()
+        for term in np.unique(self.terms[loose]):
+            inside = self.terms == term
+            extra = np.where(loose & inside, sizes, 0)
+            own = [penalty for penalty in penalties if penalty[inside].any()]
+            for penalty in own:
+                penalty += extra / len(own)
+            if not own:
+                penalties.append(extra)
+        return np.reshape(penalties, (len(penalties), self.size))

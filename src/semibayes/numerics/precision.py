@@ -31,6 +31,10 @@ class Precision:
         """Upper triangular, with `root @ root.T` the covariance of the dense coordinates."""
         return lapack.dtrtri(self._lower, lower=1)[0].T
 
+    @property
+    def inverse_root(self) -> np.ndarray:
+        return self._lower.T
+
     @cached_property
     def covariance(self) -> np.ndarray:
         """Of the dense coordinates, with the groups integrated out."""

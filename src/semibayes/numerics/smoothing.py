@@ -1,6 +1,6 @@
 """The prior on a model's coordinates, and the update of its smoothing parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Shrinkage:
     def half_cauchy(cls, penalties: np.ndarray, reach: float | np.ndarray) -> "Shrinkage":
         count, size = penalties.shape
         return cls(penalties, np.zeros(size), np.zeros(size), np.ones(count), np.zeros(count), np.full(count, reach))
+
+    @classmethod
+    def inverse_gamma(cls, penalties: np.ndarray, shape: float, scale: float | np.ndarray) -> "Shrinkage":
+        """On each delta^2."""
+        count = len(penalties)
+        return replace(
+            cls.half_cauchy(penalties, np.inf), power=np.full(count, -2.0 * shape), rate=np.full(count, scale)
+        )
 
     def precision(self, log_delta: np.ndarray) -> np.ndarray:
         return self.fixed + np.exp(-2 * log_delta) @ self.penalties

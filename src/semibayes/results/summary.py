@@ -65,7 +65,9 @@ def _curve_table(fit: "Fit", curve: Curve, level: float) -> tuple[str, pd.DataFr
     table: dict[str, list] = {"tau": list(fit.taus)} if fit.taus else {"": ["mean"]}
     shown = zip(*(layout.shown(label, points) for label, points in values.items()), strict=True)
     for index, point in enumerate(shown):
-        heading = ", ".join(f"{x:.10g}" if isinstance(x, float) else str(x).removesuffix(" 00:00:00") for x in point)
+        heading = ", ".join(
+            f"{x:.10g}" if isinstance(x, float) else f"{x:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for x in point
+        )
         pairs = zip(estimate[:, index], sd[:, index], strict=True)
         table[heading] = [f"{to_precision(value, error)} ({to_precision(error, error)})" for value, error in pairs]
     if curve.coordinates[1]:

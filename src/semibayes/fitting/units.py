@@ -1,0 +1,69 @@
+"""The quantile engines work on a response of unit spread. This takes priors there, and the posterior back."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from semibayes.design import Spec
+from semibayes.fitting.priors import linear_prior, smoothing_prior
+from semibayes.numerics.model import Model
+from semibayes.numerics.posterior import Draws, GroupEffects, Joint, Posterior
+from semibayes.numerics.robust import centre_and_spread
+from semibayes.numerics.smoothing import Shrinkage
+from semibayes.settings import Prior
+
+
+@dataclass(frozen=True)
+class Units:
+    centre: float
+    spread: float
+
+    @classmethod
+    def of(cls, response: np.ndarray, intercept: bool) -> "Units":
+        centre, spread = centre_and_spread(response)
+        return cls(centre if intercept else 0.0, spread)
+
+    def standardised(self, response: np.ndarray) -> np.ndarray:
+        return (response - self.centre) / self.spread
+
+    def sigma_prior(self, prior: Prior) -> tuple[float, float]:
+        """By default 1 / sigma, cut off near zero so that an exact fit has a posterior too."""
+        return (0.0, 1e-9) if prior.scale is None else (prior.scale[0], prior.scale[1] / self.spread)
+
+    def shrinkage(self, prior: Prior, spec: Spec, model: Model) -> tuple[Model, Shrinkage]:
+        """Also the model, with linear coordinates that have unit size, or else a standard normal prior."""
+        own, linear = smoothing_prior(prior, spec, model, self.spread), linear_prior(prior, spec)
+        shrinkage = replace(
+            own, fixed=own.fixed * self.spread**2, rate=own.rate / self.spread**2, reach=own.reach / self.spread
+        )
+        basis = model.basis.copy()
+        basis[:, : model.linear] /= np.sqrt(model.mean_squares()[: model.linear])
+        if len(linear.positions):
+            root = np.linalg.cholesky(linear.covariance) / self.spread
+            basis[:, linear.positions] = model.basis[:, linear.positions] @ root
+            shrinkage.fixed[linear.positions] = 1
+            shrinkage.mean[linear.positions] = np.linalg.solve(root, linear.mean / self.spread)
+        return replace(model, basis=basis), shrinkage
+
+    def restored(self, posterior: Posterior) -> Posterior:
+        spread, shift = self.spread, self.centre * np.eye(1, posterior.mean.shape[1])[0]
+        draws, groups, joint, errors = posterior.draws, posterior.groups, posterior.joint, posterior.spread
+        if draws is not None:
+            delta2 = None if draws.delta2 is None else draws.delta2 * spread**2
+            draws = Draws(
+                draws.coefficients * spread + shift, delta2, None if draws.sigma is None else draws.sigma * spread
+            )
+        return replace(
+            posterior,
+            mean=posterior.mean * spread + shift,
+            covariance=posterior.covariance * spread**2,
+            delta2=posterior.delta2 * spread**2,
+            draws=draws,
+            groups=groups and GroupEffects(groups.mean * spread, groups.variance * spread**2, groups.covariance * spread**2),
+            joint=joint and Joint(joint.correlation, joint.own * spread, joint.shared * spread),
+            spread=errors and replace(
+                errors,
+                log_scale=errors.log_scale + np.log(spread) * np.eye(1, len(errors.log_scale))[0],
+                limits=(errors.limits[0] + float(np.log(spread)), errors.limits[1] + float(np.log(spread))),
+            ),
+        )  # fmt: skip

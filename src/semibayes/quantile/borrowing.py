@@ -1,0 +1,67 @@
+"""Each quantile's target in the default posterior: weighted by the pilot's density, and centred on its curves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from semibayes.numerics.model import Curvature
+from semibayes.numerics.smoothing import Shrinkage
+from semibayes.quantile.groups import without_groups
+from semibayes.quantile.loss import CheckLoss
+from semibayes.quantile.pilot import Pilot
+from semibayes.quantile.problem import Problem
+from semibayes.quantile.variational import Start, Target
+
+# A departure's variance is inverse gamma. With so small a shape, the data can take it to any size.
+_DEPARTURE_SHAPE = 0.2
+# Its usual size is this share of the least that the quantile's rows could detect, ...
+_OF_DETECTABLE = 0.5
+# ... and this share of the term's effect through the spread: what changes the spread may well change the shape.
+_OF_SPREAD_EFFECT = 0.7
+
+
+class Borrowing:
+    def __init__(self, problem: Problem, pilot: Pilot, borrow: bool) -> None:
+        self.problem, self.pilot = problem, pilot
+        self._dense = without_groups(problem, pilot)
+        self.model = model = self._dense.model
+        #: Curves are borrowed whole. Linear terms and unpenalised splines stay free at each quantile.
+        self.borrowed = np.isin(model.terms, model.terms[model.penalties.any(axis=0)]) & borrow
+        self._penalties = model.shrinking(self.borrowed)
+        self._total = (problem.mass / pilot.scale.rows**2).sum()
+        parts, weighted = (self._penalties > 0) * pilot.scale_in_span[: model.size], pilot.weighted.dense
+        squares = ((parts @ weighted) * parts).sum(axis=1) - model.intercept * (parts @ weighted[0]) ** 2 / self._total
+        self._spread_effects = np.sqrt(np.maximum(squares, 0) / self._total)
+        self._response = self._dense.response
+        if self.borrowed.any():  # the pilot's curves were pulled towards the rows, which would draw the tails in
+            self._response = problem.response - pilot.location.residuals + pilot.residuals
+            if problem.model.groups is not None:
+                self._response -= pilot.location.mean[model.size :][problem.model.groups]
+
+    def target(self, tau: float) -> tuple[Target, Start]:
+        pilot, prior = self.pilot, self._dense.prior
+        weight, information = pilot.density(tau) / (tau * (1 - tau)), pilot.information_at(tau)
+        centre = (pilot.location.mean + pilot.quantile(tau) * pilot.scale_in_span)[: self.model.size]
+        log_delta = pilot.location.log_delta[: len(prior.power)]
+        if self.borrowed.any():
+            detectable = (information * self._total) ** -0.5
+            through_spread = (abs(pilot.quantile(tau)) + 0.5) * self._spread_effects
+            usual = np.hypot(_OF_DETECTABLE * detectable, _OF_SPREAD_EFFECT * through_spread)
+            log_delta = np.log(usual + 5 * detectable)  # from above, as there may be a second mode near zero
+            prior = self._departures(usual, centre)
+        loss = CheckLoss(self._response, self.problem.mass * (weight / pilot.scale.rows), tau)
+        return Target(self.model, loss, prior), Start(
+            centre, log_delta, Curvature.of(information * pilot.weighted.dense)
+        )
+
+    def _departures(self, usual: np.ndarray, centre: np.ndarray) -> Shrinkage:
+        """Each curve's distance from the pilot's is a smooth curve too, of a size that is learnt term by term."""
+        own = self._dense.prior
+        prior = (
+            own
+            if own.rate.any()
+            else Shrinkage.inverse_gamma(self._penalties, _DEPARTURE_SHAPE, _DEPARTURE_SHAPE * usual**2)
+        )
+        return replace(
+            prior, penalties=self._penalties, fixed=own.fixed, mean=np.where(self.borrowed, centre, own.mean)
+        )

@@ -1,0 +1,67 @@
+"""A fit's sampling error in factored form, and the pieces of a sandwich estimate of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from semibayes.numerics.model import Curvature, Model
+from semibayes.numerics.posterior import Joint
+from semibayes.numerics.precision import Precision
+
+_ROWS_OF_TRUST = 20  # near the quantile: with this many, a kernel estimate of the curvature gets half the weight
+
+
+@dataclass(frozen=True)
+class Errors:
+    """One quantile's error as `own` and `shared` times standard normals; all quantiles have the same `shared` ones."""
+
+    own: np.ndarray
+    shared: np.ndarray
+    scores: np.ndarray  # of some rows: their correlation between quantiles is that of the `own` normals
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.own @ self.own.T + self.shared @ self.shared.T
+
+
+def joint_of(model: Model, errors: list[Errors]) -> Joint | None:
+    if len(errors) == 1:
+        return None
+    scores = np.array([error.scores for error in errors])
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-300
+    shared = np.array([error.shared for error in errors])
+    stacked = shared.reshape(len(errors) * model.size, -1)
+    if stacked.shape[1] > len(stacked):  # with many clusters, fewer columns have the same products
+        shared = np.linalg.qr(stacked.T, mode="r").T.reshape(len(errors), model.size, -1)
+    return Joint(scores @ scores.T, model.basis @ np.array([error.own for error in errors]), model.basis @ shared)
+
+
+def root_of(matrix: np.ndarray) -> np.ndarray:
+    """L with L L' equal to a positive semi-definite matrix, to within rounding."""
+    return np.linalg.cholesky(matrix + (1e-13 * np.trace(matrix) + 1e-300) * np.eye(len(matrix)))
+
+
+def inverse_of(curvature: np.ndarray, lam: np.ndarray) -> np.ndarray:
+    return Precision(Curvature.of(curvature), lam).covariance
+
+
+def blended(expected: np.ndarray, seen: np.ndarray, nearby: float) -> np.ndarray:
+    """The loss's curvature as a model expects it, moved towards a kernel estimate as far as its `nearby` rows allow."""
+    share = nearby / (nearby + _ROWS_OF_TRUST)
+    return (1 - share) * expected + share * seen
+
+
+def left_out_sums(
+    model: Model, clusters: np.ndarray, scores: np.ndarray, curvatures: np.ndarray, inverse: np.ndarray
+) -> np.ndarray:
+    """(coordinate, cluster): sums of scores, as they would be to first order had each cluster been left out."""
+    rows, count = model.rows, int(clusters.max()) + 1
+    sums = rows.sums(scores, clusters, count)
+    pull = rows.times(sums @ (model.basis @ inverse @ model.basis.T), clusters)
+    return ((sums + rows.sums(curvatures * pull, clusters, count)) @ model.basis).T
+
+
+def few_clusters_factor(clusters: np.ndarray) -> float:
+    """Makes normal 95% intervals as wide as Student's t would."""
+    return float(stdtrit(clusters.max(), 0.975) / ndtri(0.975))

@@ -1,0 +1,62 @@
+"""Random intercepts in the calibrated posteriors: the pilot estimates them once, for all quantiles.
+
+A group's few rows cannot fix its own tail quantile, but they do say where the whole group lies.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from semibayes.numerics.model import Model
+from semibayes.numerics.posterior import GroupEffects, Posterior, Spread
+from semibayes.numerics.scale import standard_shape
+from semibayes.numerics.smoothing import Shrinkage
+from semibayes.quantile.pilot import Pilot
+from semibayes.quantile.problem import Problem
+from semibayes.quantile.variational import Approximation
+
+
+def without_groups(problem: Problem, pilot: Pilot) -> Problem:
+    """The response less its group's effect, with the spread that estimating those effects took away put back."""
+    model, location, prior = problem.model, pilot.location, problem.prior
+    if model.groups is None:
+        return problem
+    curvatures = pilot.information * problem.mass / pilot.scale.rows**2
+    leverages = np.minimum(curvatures / location.precision.group_precision[model.groups], 0.9)
+    response = (
+        problem.response
+        - location.mean[model.size :][model.groups]
+        + location.residuals * ((1 - leverages) ** -0.5 - 1)
+    )
+    dense, size = model.without_groups(), model.size
+    prior = Shrinkage(
+        dense.penalties, prior.fixed[:size], prior.mean[:size], prior.power[:-1], prior.rate[:-1], prior.reach[:-1]
+    )
+    return replace(problem, model=dense, response=response, prior=prior)
+
+
+def with_groups(posterior: Posterior, problem: Problem, pilot: Pilot, seed: np.random.SeedSequence) -> Posterior:
+    """Put the pilot's groups, and their variance, into a posterior that was fitted without them."""
+    model, location = problem.model, pilot.location
+    if model.groups is None:
+        return replace(posterior, spread=pilot.spread)
+    variance, draws = np.exp(2 * location.log_delta[-1]), posterior.draws
+    if draws is not None and draws.delta2 is not None:
+        sd = 2 * np.sqrt(problem.prior.log_delta_variances(location.log_delta, location.precision)[-1])
+        between = variance * np.random.default_rng(seed.spawn(1)[0]).lognormal(0, sd, (*draws.delta2.shape[:3], 1))
+        draws = replace(draws, delta2=np.concatenate([draws.delta2, between], axis=3))
+    return replace(
+        posterior,
+        delta2=np.column_stack([posterior.delta2, np.full(len(posterior.mean), variance)]),
+        draws=draws,
+        groups=GroupEffects(*(part[None] for part in approximate_effects(model, location))),
+        spread=spread_with_groups(model, pilot),
+    )
+
+
+def approximate_effects(model: Model, fit: Approximation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return fit.mean[model.size :], fit.precision.variances[model.size :], fit.precision.group_covariance @ model.basis.T
+
+
+def spread_with_groups(model: Model, pilot: Pilot) -> Spread:
+    return replace(pilot.spread, group_shape=standard_shape(*approximate_effects(model, pilot.location)[:2]))

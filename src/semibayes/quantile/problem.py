@@ -1,0 +1,30 @@
+"""What the quantile engines are given."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from semibayes.numerics.model import Model
+from semibayes.numerics.smoothing import Shrinkage
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The response has unit spread, and is centred if there is an intercept; the priors are in those units."""
+
+    model: Model
+    response: np.ndarray
+    taus: tuple[float, ...]
+    prior: Shrinkage
+    sigma_prior: tuple[float, float]
+    weights: np.ndarray | None = None  # sampling weights, with mean 1
+    clusters: np.ndarray | None = None
+    observed: np.ndarray | None = None  # False where the response is censored
+
+    @cached_property
+    def mass(self) -> np.ndarray:
+        """The weights, scaled to sum to the effective number of rows."""
+        if self.weights is None:
+            return np.ones(len(self.response))
+        return self.weights * (self.weights.sum() / (self.weights @ self.weights))

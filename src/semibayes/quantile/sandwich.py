@@ -1,0 +1,105 @@
+"""The sampling covariance of the default posterior.
+
+To first order the error at a quantile is linear in three sums of scores over the rows: the quantile's own, and the
+pilot's for location and for scale. The priors add the errors that smoothing makes.
+"""
+
+import numpy as np
+from scipy.special import ndtri
+
+from semibayes.numerics.precision import Precision
+from semibayes.numerics.robust import thinned
+from semibayes.numerics.scale import scale_scores
+from semibayes.quantile.borrowing import Borrowing
+from semibayes.quantile.errors import Errors, blended, few_clusters_factor, inverse_of, left_out_sums, root_of
+from semibayes.quantile.loss import blurred
+from semibayes.quantile.pilot import bandwidth, left_out, normal_density
+from semibayes.quantile.variational import Approximation, Target
+
+# Most departures are either absent or larger than they look, so the width that their prior gives is mostly moved to
+# where the data hint at one: that is, to the fit's sensitivity to the departure's size. Set by simulation.
+_DEPARTURE_VARIANCE = 0.3
+_DEPARTURE_SENSITIVITY = 3.0
+_PILOT_BIAS_VARIANCE = 0.8
+
+
+class Sandwich:
+    def __init__(self, borrowing: Borrowing) -> None:
+        self._borrowing = borrowing
+        problem, pilot, model = borrowing.problem, borrowing.pilot, borrowing.model
+        location, scales, weighted = pilot.location, pilot.scale.rows, pilot.weighted
+        self._unit = problem.mass / scales  # a standardised score times this is the row's own
+        self._rows = thinned(len(model))
+        lam = problem.prior.precision(location.log_delta)
+        located = Precision(weighted.scaled(pilot.information), lam)
+        self._location = located.covariance
+        self._location_bias = self._location * np.sqrt(_PILOT_BIAS_VARIANCE * lam[: model.size])
+        # What the groups' effects absorb of the scores, for each unit of information.
+        self._absorbed = weighted.cross.T @ located.regression
+        scale_score, information = scale_scores(np.abs(pilot.residuals) / scales)
+        scale_lam = pilot.scale.lam[-model.size :] / np.exp(2 * np.log(scales[self._rows]).mean())
+        self._scale = inverse_of(weighted.dense * information, scale_lam)
+        if problem.clusters is not None:
+            self._hat = inverse_of(weighted.dense * pilot.information, lam[: model.size])
+            location_score = pilot.loss.expected(location.residuals, location.variances)[1]
+            self._sums = [self._by_cluster(location_score), self._by_cluster(scale_score * self._unit)]
+            return
+        meat = weighted.dense if problem.weights is None else model.curvature(self._unit**2).dense
+        own_root = root_of(meat)
+        self._roots = [own_root, own_root]
+        if problem.model.groups is not None:
+            whiten = np.linalg.inv(root_of(weighted.dense))
+            self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
+        location_score = pilot.loss.expected(pilot.residuals, location.variances)[1] / self._unit
+        pair = np.array([location_score[self._rows], scale_score[self._rows]])
+        lower = root_of(pair @ pair.T / pair.shape[1])
+        self._standard = np.linalg.solve(lower, pair)
+        self._sums = [self._by_loadings(row) for row in lower]
+
+    def errors(self, tau: float, target: Target, fit: Approximation) -> Errors:
+        borrowing, pilot, prior = self._borrowing, self._borrowing.pilot, target.prior
+        lam, held_out = prior.precision(fit.log_delta), left_out(target.loss, fit)
+        inverse = inverse_of(self._bread(tau, target, held_out), lam)
+        by_centre = inverse * (lam * borrowing.borrowed)
+        by_location = by_centre + pilot.information_at(tau) * inverse @ self._absorbed
+        by_scale = by_centre * pilot.quantile(tau)
+        own = [
+            inverse * np.sqrt(np.where(borrowing.borrowed, _DEPARTURE_VARIANCE, 1) * lam),
+            prior.smoothing_uncertainty(fit.log_delta, fit.mean, fit.precision)
+            * (_DEPARTURE_SENSITIVITY if borrowing.borrowed.any() else 1),
+        ]
+        clustered = borrowing.problem.clusters is not None
+        scores = target.loss.expected(fit.residuals if clustered else (fit.residuals + held_out) / 2, fit.variances)[1]
+        standardised = scores[self._rows] / self._unit[self._rows]
+        if clustered:
+            sums = self._by_cluster(scores)
+        else:
+            loadings = self._standard @ standardised / len(standardised)
+            sums, standardised = self._by_loadings(loadings), standardised - loadings @ self._standard
+            own.append(inverse @ self._roots[1] * np.sqrt(np.mean(standardised**2)))
+        through_scores = (
+            inverse @ sums + by_location @ self._location @ self._sums[0] + by_scale @ self._scale @ self._sums[1]
+        )
+        return Errors(np.hstack(own), np.hstack([through_scores, by_location @ self._location_bias]), standardised)
+
+    def _by_loadings(self, loadings: np.ndarray) -> np.ndarray:
+        """A root of the covariance of a sum of scores, from its loadings on the pilot's two."""
+        return np.hstack([loading * root for loading, root in zip(loadings, self._roots, strict=True)])
+
+    def _by_cluster(self, scores: np.ndarray) -> np.ndarray:
+        pilot, clusters = self._borrowing.pilot, self._borrowing.problem.clusters
+        assert clusters is not None
+        curvatures = pilot.information * self._unit / pilot.scale.rows
+        return left_out_sums(self._borrowing.model, clusters, scores, curvatures, self._hat) * few_clusters_factor(
+            clusters
+        )
+
+    def _bread(self, tau: float, target: Target, held_out: np.ndarray) -> np.ndarray:
+        """The pilot knows the density's level better than a kernel does, so the kernel only says how it varies."""
+        pilot = self._borrowing.pilot
+        share = bandwidth(tau, pilot.rows) * normal_density(ndtri(tau))
+        widths = share / pilot.density(tau) * pilot.scale.rows
+        curvatures = blurred(held_out, widths**2, target.loss.weights, tau)[2]
+        curvatures *= pilot.rows / (curvatures @ pilot.scale.rows**2 + 1e-300)
+        seen = target.model.curvature(curvatures).dense
+        return pilot.information_at(tau) * blended(pilot.weighted.dense, seen, 3.5 * share * pilot.rows)

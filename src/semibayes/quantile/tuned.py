@@ -1,0 +1,110 @@
+"""The tuned sampler: the normal approximation sets the geometry, and a Metropolis test keeps the chain exact."""
+
+import numpy as np
+
+from semibayes.numerics.precision import Precision
+from semibayes.quantile import hamiltonian
+from semibayes.quantile.chains import Segment
+from semibayes.quantile.hamiltonian import Banded, Landscape, Rows, Scratch
+from semibayes.quantile.variational import Approximation, Target
+
+_STEERING_MARGIN = 3.0  # in posterior SDs: a row farther than this from the fit seldom changes sign
+_SMOOTHING_STRIDE = 1.3  # log delta's tails are longer than its curvature at the mode suggests
+
+
+class TunedSampler:
+    warmup, draws = 60, 300
+
+    def __init__(self, target: Target, fit: Approximation) -> None:
+        self.target, self.fit = target, fit
+        self.landscape, self.centre = _landscape(target, fit)
+        land = self.landscape
+        self.work = 8 * (land.steering * land.near.starts.shape[1] + land.basis.values.size // 8) + len(land.margins)
+
+    def chain(self, seed: np.random.SeedSequence, warmup: int) -> "_Chain":
+        return _Chain(self, seed, warmup)
+
+
+class _Chain:
+    def __init__(self, sampler: TunedSampler, seed: np.random.SeedSequence, warmup: int) -> None:
+        self._sampler, land = sampler, sampler.landscape
+        self._rng = np.random.default_rng(seed)
+        count, size = land.penalties.shape
+        raw = len(land.slope)
+        self._scratch = Scratch(*(np.zeros(length) for length in (size, size, raw, raw, size, size, count)))
+        self._state = np.zeros((7, size + count + 1))
+        used = len(land.root.spans)
+        self._state[0, :used] = land.root.values @ self._rng.standard_normal(size)
+        self._state[0, size:-1] = sampler.centre * np.exp(0.2 * land.smoothing[4] * self._rng.standard_normal(count))
+        self._tuning = np.array([np.log(1.1) - np.log(used + count) / 4, 0, warmup])
+
+    def advance(self, iterations: int) -> Segment:
+        land, target = self._sampler.landscape, self._sampler.target
+        count, size = land.penalties.shape
+        used = len(land.root.spans)
+        normals = self._rng.standard_normal((iterations, size + count))
+        normals[:, used:size] = 0
+        out = np.empty((iterations, size + count + 1))
+        hamiltonian.run(land, self._scratch, self._state, self._tuning, normals, self._rng.random((iterations, 2)), out)
+        sigma = None
+        if target.sigma_prior is not None:  # it was integrated out, so it follows exactly from each draw's loss
+            sigma = (land.sigma_scale + out[:, -1]) / self._rng.standard_gamma(land.sigma_shape, iterations)
+        return Segment(self._sampler.fit.mean + out[:, :used], out[:, size:-1] ** 2, sigma)
+
+
+def _landscape(target: Target, fit: Approximation) -> tuple[Landscape, np.ndarray]:
+    """Also where each smoothing parameter's x starts."""
+    model, loss, prior = target.model, target.loss, target.prior
+    size = -(-model.size // 4) * 4
+    lam, variances = prior.precision(fit.log_delta), fit.precision.variances
+    information = np.maximum(1 / variances - lam, 1e-9 / variances)
+    # The delta at which the data begin to see the term. Inverse gamma priors keep away from zero by themselves.
+    visible = np.where(prior.penalties > 0, information / np.maximum(prior.penalties, 1e-300), 0)
+    delta = np.exp(fit.log_delta)
+    resolution = np.where(prior.rate > 0, delta / 20, np.minimum((visible**2).sum(axis=1) ** -0.25, 2 * delta))
+    centre = np.arcsinh(delta / resolution)
+    spread = np.sqrt(prior.log_delta_variances(fit.log_delta, fit.precision)) * _SMOOTHING_STRIDE
+
+    # A radius that is lenient with the rough directions stays small when the smoothing wanders.
+    lenient = Precision(fit.curvature, lam / 9)
+    margins = np.abs(fit.residuals) / np.sqrt(lenient.row_variances(model) + 1e-300)
+    safe_radius = np.sqrt(model.size - 8 / 9 * lam @ variances) + 4
+    near = np.flatnonzero(margins < safe_radius)
+    near = near[margins[near].argsort()]
+    steering = np.count_nonzero(fit.residuals[near] ** 2 < _STEERING_MARGIN**2 * fit.variances[near])
+    rows, scores = model.rows.take(near), loss.scores(fit.residuals)
+    shape, scale = (0.0, 0.0) if target.sigma_prior is None else target.sigma_given(0.0)
+    landscape = Landscape(
+        base=float(scores @ fit.residuals),
+        slope=model.rows.transpose_times(scores),
+        near=Rows(rows.values, rows.starts, fit.residuals[near], loss.weights[near]),
+        margins=margins[near],
+        steering=int(steering),
+        safe_radius=float(safe_radius),
+        every=Rows(model.rows.values, model.rows.starts, fit.residuals, loss.weights),
+        basis=_banded(model.basis, size),
+        root=_banded(fit.precision.root * np.sqrt(information + lam)[:, None], size),
+        radius=_banded(lenient.inverse_root, size),
+        sigma_shape=float(shape),
+        sigma_scale=float(scale),
+        offset=_padded(prior.mean - fit.mean, size),
+        information=_padded(information, size, 1.0),
+        pull=_padded((fit.mean - prior.mean) * (information + lam), size),
+        fixed=_padded(prior.fixed, size),
+        penalties=_padded(prior.penalties, size),
+        smoothing=np.array([prior.power, prior.rate, prior.reach, resolution, spread]),
+    )
+    return landscape, centre
+
+
+def _padded(values: np.ndarray, size: int, filler: float = 0.0) -> np.ndarray:
+    out = np.full((*values.shape[:-1], size), filler)
+    out[..., : values.shape[-1]] = values
+    return out
+
+
+def _banded(matrix: np.ndarray, size: int) -> Banded:
+    values = _padded(matrix, size)
+    used = (values != 0).reshape(len(values), -1, 4).any(axis=2)
+    first, last = used.argmax(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1)
+    return Banded(values, 4 * np.column_stack([first, np.where(used.any(axis=1), last, first)]))
