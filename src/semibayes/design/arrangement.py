@@ -20,6 +20,7 @@ MOST_ENTRIES = 2**31  # of the stored design: 16 GB
 _CURVE_FUNCTIONS = 20
 _SURFACE_FUNCTIONS = 8
 _NARROW = 4
+_FARTHEST = 1e7  # interquartile ranges: beyond this, rounding swamps a curve's penalty
 
 
 def values_of(sample: Sample) -> Values:
@@ -139,9 +140,20 @@ class _Covariates:
             # Values that differ by rounding alone, as 0.3 and 0.1 + 0.2 do, must not get a knot between them.
             apart = np.diff(ordered) > 4 * np.spacing(max(-ordered[0], ordered[-1]))
             self._distinct[label] = ordered if apart.all() else ordered[np.append(apart, True)]
+            _check_far_points(self._distinct[label], label, term)
         if len(self._distinct[label]) < 2:
             raise InputError(f"{term} needs a covariate that varies, but {label!r} is constant in the rows used.")
         return self._distinct[label]
+
+
+def _check_far_points(distinct: np.ndarray, label: str, term: str) -> None:
+    low, high = distinct[[len(distinct) // 4, 3 * len(distinct) // 4]]
+    if len(distinct) > 8 and distinct[-1] - distinct[0] > _FARTHEST * (high - low):
+        far = distinct[-1] if distinct[-1] - high > low - distinct[0] else distinct[0]
+        raise InputError(
+            f"{term} cannot be computed: {label!r} reaches {far:g}, while half its values lie from {low:g} to "
+            f"{high:g}. If that is a code for a missing value, remove it; if it is real, use the logarithm."
+        )
 
 
 def _curve_block(

@@ -90,8 +90,10 @@ class Spline:
     def _knots(self) -> np.ndarray:
         """The breaks and `degree` more on each side, in units of the mean spacing."""
         breaks = (self.breaks - self.breaks[0]) * ((len(self.breaks) - 1) / (self.breaks[-1] - self.breaks[0]))
-        steps = np.arange(1, self.degree + 1)
-        return np.concatenate([-breaks[1] * steps[::-1], breaks, breaks[-1] + (breaks[-1] - breaks[-2]) * steps])
+        gaps, steps = np.diff(breaks), np.arange(1, self.degree + 1)
+        # Short steps beside a long end interval leave a far point to one function, with no cancellation among several.
+        before, after = np.minimum(gaps[[0, -1]], 20 * gaps.min())
+        return np.concatenate([-before * steps[::-1], breaks, breaks[-1] + after * steps])
 
     def _spans(self, level: int) -> np.ndarray:
         """What the coefficients' differences are divided by to give those of derivative `level`."""

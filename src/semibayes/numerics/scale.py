@@ -26,7 +26,9 @@ class Scale:
 class ScaleModel:
     """The model's own terms and a constant. Every term is shrunk, so that a constant spread costs little."""
 
-    def __init__(self, model: Model, weights: np.ndarray | None) -> None:
+    def __init__(self, model: Model, weights: np.ndarray | None, tied_share: float = 0.0) -> None:
+        # Rows that lie on a point mass are fitted exactly, which says nothing of how far their neighbours may fall.
+        self._floor, self._tied = max(_FLOOR, tied_share / 2), tied_share
         model = model.without_groups()
         if not model.intercept:
             basis = np.column_stack([np.eye(model.rows.width, 1), model.basis])
@@ -41,8 +43,10 @@ class ScaleModel:
     def fit(self, residuals: np.ndarray, start: Scale | None = None, passes: int = 12) -> Scale:
         """Fisher scoring of a gamma regression for the absolute residuals, whose weights never change."""
         model, prior, sizes = self.model, self._prior, np.abs(residuals)
-        typical = np.minimum(sizes, quantiles(sizes[thinned(len(sizes))], np.array([0.95]))[0] or np.inf).mean()
-        sizes += _FLOOR * typical
+        typical = np.minimum(
+            sizes, quantiles(sizes[thinned(len(sizes))], np.array([1 - (1 - self._tied) / 20]))[0] or np.inf
+        ).mean()
+        sizes = np.maximum(sizes, self._floor * typical)
         if start is None:
             coefficients = np.log(typical) * np.eye(1, model.size)[0]
             log_delta, scales = np.full(len(prior.power), np.log(8 / np.sqrt(len(model)))), np.full(len(model), typical)
@@ -56,7 +60,7 @@ class ScaleModel:
             gradient -= lam * coefficients
             step = precision.solve(gradient)
             coefficients = coefficients + step
-            scales = np.exp(np.clip(model.times(coefficients), np.log(_FLOOR * typical), np.log(sizes.max())))
+            scales = np.exp(np.clip(model.times(coefficients), np.log(self._floor * typical), np.log(sizes.max())))
             move = prior.step(log_delta, coefficients, precision)
             log_delta = log_delta + move
             if gradient @ step < 0.2 and np.abs(move).max(initial=0) < 0.15:

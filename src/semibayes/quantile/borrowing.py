@@ -62,6 +62,9 @@ class Borrowing:
             if own.rate.any()
             else Shrinkage.inverse_gamma(self._penalties, _DEPARTURE_SHAPE, _DEPARTURE_SHAPE * usual**2)
         )
+        prior = replace(
+            prior, reach=np.where(own.rate.any(), np.inf, np.maximum(1, 10 * usual))
+        )  # or delta could run off
         return replace(
             prior, penalties=self._penalties, fixed=own.fixed, mean=np.where(self.borrowed, centre, own.mean)
         )

@@ -83,12 +83,14 @@ def fit_pilot(problem: Problem) -> Pilot:
     """Alternate between the location and the scale, choosing the location's loss to suit the errors."""
     model, weights = problem.model, None if problem.weights is None else problem.mass
     prior = replace(problem.prior, power=np.where(problem.prior.rate > 0, problem.prior.power, _SMOOTHING_POWER))
-    scale_model = ScaleModel(model, weights)
+    scale_model = ScaleModel(model, weights, problem.tied_share)
     location, held_out = rough_location(problem)
     scale = None
     for last in (False, True):
         scale = scale_model.fit(_halfway(location.residuals, held_out), scale)
-        locator = choose_locator(held_out / scale.rows, weights, may_shift=model.intercept)
+        locator = choose_locator(
+            held_out / scale.rows, weights, may_shift=model.intercept, narrowest=2 * problem.tied_share
+        )
         weighted = model.curvature(problem.mass / scale.rows**2)
         scale_in_span = _nearest(model, weighted, prior, problem.mass, scale.rows)
         start = Start(
@@ -133,7 +135,7 @@ def left_out(loss: CheckLoss, fit: Approximation) -> np.ndarray:
     )
 
 
-def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bool) -> Locator:
+def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bool, narrowest: float) -> Locator:
     """The level and width that locate these errors most precisely.
 
     A rival must beat the first candidate, which is nearly least squares, by more than the noise in the comparison.
@@ -141,7 +143,7 @@ def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bo
     rows = thinned(len(errors))
     sample = quantiles(errors[rows], _EVENLY, None if weights is None else weights[rows])
     shifts = np.interp(_CANDIDATE_LEVELS, _EVENLY, sample) if may_shift else np.zeros(1)
-    widths = _CANDIDATE_WIDTHS * max(centre_and_spread(sample)[1], 0.05)
+    widths = np.maximum(_CANDIDATE_WIDTHS * max(centre_and_spread(sample)[1], 0.05), narrowest)
     shifts, widths = np.repeat(shifts, len(widths)), np.tile(widths, len(shifts))
     moved = (sample - shifts[:, None]).ravel()
     _, scores, curvatures = blurred(moved, np.repeat(widths**2, len(sample)), np.ones(len(moved)), 0.0)

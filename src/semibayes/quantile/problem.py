@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from semibayes.numerics.model import Model
+from semibayes.numerics.robust import thinned
 from semibayes.numerics.smoothing import Shrinkage
 
 
@@ -21,6 +22,12 @@ class Problem:
     weights: np.ndarray | None = None  # sampling weights, with mean 1
     clusters: np.ndarray | None = None
     observed: np.ndarray | None = None  # False where the response is censored
+
+    @cached_property
+    def tied_share(self) -> float:
+        """The share of the rows that have the commonest response."""
+        some = self.response[thinned(len(self.response), 2000)]
+        return float((np.unique(some, return_counts=True)[1].max() - 1) / len(some))
 
     @cached_property
     def mass(self) -> np.ndarray:

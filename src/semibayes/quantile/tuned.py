@@ -59,7 +59,7 @@ def _landscape(target: Target, fit: Approximation) -> tuple[Landscape, np.ndarra
     lam, variances = prior.precision(fit.log_delta), fit.precision.variances
     information = np.maximum(1 / variances - lam, 1e-9 / variances)
     # The delta at which the data begin to see the term. Inverse gamma priors keep away from zero by themselves.
-    visible = np.where(prior.penalties > 0, information / np.maximum(prior.penalties, 1e-300), 0)
+    visible = information / np.where(prior.penalties > 0, prior.penalties, np.inf)
     delta = np.exp(fit.log_delta)
     resolution = np.where(prior.rate > 0, delta / 20, np.minimum((visible**2).sum(axis=1) ** -0.25, 2 * delta))
     centre = np.arcsinh(delta / resolution)
