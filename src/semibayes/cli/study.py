@@ -17,7 +17,7 @@ class Paper(StrEnum):
 
 
 def study(
-    paper: Annotated[Paper, typer.Argument(metavar="{yang-huang,wu}", help="Whose experiment to run.")],
+    paper: Annotated[Paper, typer.Argument(metavar="PAPER", help="Whose experiment to run.")],
     output: Annotated[Path, option("Study", "The folder for the results. A stopped study resumes from it.", "DIR")],
     replicates: Annotated[
         int | None, option("Study", "Data sets for each setting: by default 100 for yang-huang, 500 for wu.", "N")

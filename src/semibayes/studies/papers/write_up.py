@@ -61,6 +61,7 @@ class WriteUp:
                 draft.write_bytes(content)
 
     def _markdown(self) -> Iterable[str]:
+        yield from (*(f"- {name}: {value}." for name, value in self.facts), "")
         for section in self.sections:
             if section.main and section.table is not None:
                 rows = [

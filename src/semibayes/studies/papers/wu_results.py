@@ -1,6 +1,7 @@
 """The write-up of the simulation of Wu's theorem."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -117,7 +118,7 @@ def _draw(table: pd.DataFrame, axes: Axes, along: str, formula: str) -> None:
 
 
 def _figures(right: pd.DataFrame, wrong: pd.DataFrame) -> list[Section]:
-    def panels(table: pd.DataFrame, correlations: tuple[float, ...], xlabel: str, **how: str) -> list[Panel]:
+    def panels(table: pd.DataFrame, correlations: tuple[float, ...], xlabel: str, **how: Any) -> list[Panel]:
         return [
             Panel(
                 f"Correlation {r:g}",

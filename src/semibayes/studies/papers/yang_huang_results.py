@@ -46,7 +46,7 @@ def write_up(scores: pd.DataFrame, examples: pd.DataFrame) -> WriteUp:
     facts = (
         ("Model", f"y = x₁ + 2x₂ + 2 sin(2πu) z₁ + (1 − 2u)² z₂ + error, with u {scores['u'].iloc[0]}"),
         ("Splines", f"the paper's, with an intercept added; {WARMUP + DRAWS:,} iterations, {WARMUP:,} of them warm-up"),
-        ("Default", "fit_quantile with its own basis, priors and chains"),
+        ("Default", "the calibrated posterior, with its own basis, priors and chains"),
     )
     return WriteUp("Yang & Huang (2025): Bayesian P-spline quantile regression", facts, sections, files)
 
