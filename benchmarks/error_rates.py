@@ -1,6 +1,6 @@
 """Error rates of checks, curve questions, bands and comparisons, on data with a known truth.
 
-python benchmarks/error_rates.py {checks,curves,bands,comparisons} [--sets N] [--rows N ...] [--mcmc] [--only TEXT]
+python benchmarks/error_rates.py STUDY [--sets N] [--rows N ...] [--mcmc] [--only TEXT]
 """
 
 import argparse
@@ -41,12 +41,16 @@ def serial(noise, rho):
     return signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise)
 
 
+def cut_short(data, times, stops):
+    return data.assign(y=np.minimum(times, stops), seen=times < stops)
+
+
 def check_cases(rng, rows):
     """By name: the formula, the data, the fit's options, and the check that should fail, if any."""
     d = covariates(rng, rows)
     e, effects, usual = rng.normal(size=rows), rng.normal(size=GROUPS)[d.unit], "y ~ x + s(u)"
     base, stop = d.x + wave(d.u), d.x + rng.uniform(-1, 4, rows)
-    censored = d.assign(y=np.minimum(base + e, stop), seen=base + e < stop)
+    censored = cut_short(d, base + e, stop)
     twin = d.assign(v=d.u + 0.03 * rng.normal(size=rows), y=base + e)
     return {
         "normal errors": (usual, d.assign(y=base + e), {}, None),
@@ -60,6 +64,12 @@ def check_cases(rng, rows):
         "serial, in blocks": (usual, d.assign(y=base + serial(e, 0.5)), {"cluster": "block"}, None),
         "by and te": ("y ~ s(u, by=g) + s(u, by=z) + te(v, x)", d.assign(y=d.z * wave(d.u) + d.v * d.x + e), {}, None),
         "censored": ("Surv(y, seen) ~ x + s(u)", censored, {}, None),
+        "censored, unequal spread": (
+            "Surv(y, seen) ~ x + s(u)",
+            cut_short(d, base + np.exp(2 * d.u - 1) * e, stop),
+            {},
+            None,
+        ),
         "FAULT: a missing curve": ("y ~ x + u", d.assign(y=base + e / 2), {}, "calibration"),
         "FAULT: censored, a missing curve": ("Surv(y, seen) ~ x + u", censored, {}, "calibration"),
         "FAULT: k=6 for 4 waves": ("y ~ s(u, k=6)", d.assign(y=wave(4 * d.u) + e / 2), {}, "basis size"),
@@ -112,6 +122,32 @@ def curves(rng, rows, model, mcmc, only):
             yield name, column, p_value < 0.05
 
 
+def terms(rng, rows, model, mcmc, only):
+    """For other terms and errors: whether a band holds a true curve, and whether a flat one is rejected at 5%."""
+    d, e = covariates(rng, rows), rng.normal(size=rows)
+    effects, lines = rng.normal(size=GROUPS)[d.unit], rng.normal(size=GROUPS)[d.unit] * (d.v - 0.5)
+    cyclic = "s({}, bs='cc', domain=(0, 1))"
+    for name, term, noise, extra, options in (
+        ("skewed, SD rising 7-fold", "s({})", np.exp(2 * d.u - 1) * (rng.gamma(4, size=rows) - 3.672) / 2, "", {}),
+        ("weights", "s({})", e, "", {"weights": "w"}),
+        ("clusters", "s({})", e + effects + lines, "", {"cluster": "unit"}),
+        ("random intercepts", "s({})", e + effects, " + (1 | unit)", {}),
+        ("cyclic", cyclic, e, "", {}),
+        ("local", "local({})", e, "", {}),
+        ("flat surface", "s({})", e, " + te(x, z)", {}),
+    ):
+        if only not in name or (name == "local" and model != "mean"):
+            continue
+        formula = f"y ~ {term.format('u')} + {term.format('v')}{extra}"
+        fit = fitted(model, formula, d.assign(y=wave(d.u) + noise), mcmc, 0.5, **options)
+        curve, *_, flat = (curve.name for curve in fit.spec.curves)
+        band, truth = fit.curve(curve, POINTS, simultaneous=True), wave(POINTS) - wave(d.u).mean()
+        if name.startswith("skewed") and model == "mean":  # the errors have median zero, and so a mean above it
+            truth += 0.164 * (np.exp(2 * POINTS - 1) - np.exp(2 * d.u - 1).mean())
+        yield name, f"{model}: band", ((band.lower <= truth) & (truth <= band.upper)).all()
+        yield name, f"{model}: size", fit.curve_tests(flat).p_value[0] < 0.05
+
+
 def bands(rng, rows, model, mcmc, only):
     """The share of new rows inside a 90% band: overall, and in the quietest and the noisiest fifth of the rows."""
     d, effects = covariates(rng, rows + 1000), rng.normal(size=GROUPS + 1000)
@@ -156,7 +192,7 @@ def comparisons(rng, rows, model, mcmc, only):
 
 
 def main():
-    studies = {study.__name__: study for study in (checks, curves, bands, comparisons)}
+    studies = {study.__name__: study for study in (checks, curves, terms, bands, comparisons)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--sets", type=int, default=200)

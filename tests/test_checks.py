@@ -64,8 +64,8 @@ def test_ties_do_not_hide_a_missing_curve():
     assert (MISFIT["quantile"], "u") in problems(quick_fit("quantile", "y ~ u", d).check())
 
 
-def test_censored_rows_count_by_their_chance_of_lying_below():
-    d = simulated(3000)
+def test_censoring_neither_raises_a_false_alarm_nor_hides_a_missing_curve():
+    d = simulated(3000).sort_values("v")  # in order of entry, so that neighbours are censored alike
     stop = d.x + 5 * d.v - 1.5
     d = d.assign(seen=d.y < stop, y=np.minimum(d.y, stop))
     assert quick_fit("quantile", "Surv(y, seen) ~ x + s(u)", d, [0.25, 0.5]).check().ok

@@ -10,7 +10,7 @@ from semibayes.design.blocks import Values
 from semibayes.numerics.model import Model
 from semibayes.numerics.posterior import Spread
 from semibayes.numerics.robust import quantiles, thinned
-from semibayes.numerics.scale import ScaleModel
+from semibayes.numerics.scale import ScaleModel, standard_shape
 from semibayes.results.fit import Fit
 from semibayes.results.mean import MeanFit
 from semibayes.results.observed import Observed, moments, subset
@@ -45,7 +45,8 @@ def residual_spread(fit: Fit) -> Spread:
         held = np.flatnonzero(folds == fold)
         errors[held] /= row_scales(fitted(np.flatnonzero(folds != fold)), model.rows.take(held))
     spread = fitted(np.arange(len(residuals)))
-    shape = _group_shape(fit, spread.levels) if fit.spec.layout.random else None
+    groups = fit.posterior.groups
+    shape = None if groups is None else standard_shape(groups.mean[0], groups.variance[0])
     return replace(spread, errors=_next_error(errors, weights, spread.levels, residual_df), group_shape=shape)
 
 
@@ -74,19 +75,6 @@ def _scale_design(fit: Fit, values: Values, count: int) -> Model:
         terms = np.append(terms, np.full(_WAVES, terms.max(initial=-1) + 1))
     rows = layout.rows(values, count)
     return replace(model, rows=rows, basis=basis, penalties=penalties, gram=rows.gram(np.ones(count)), terms=terms)
-
-
-def _group_shape(fit: Fit, levels: np.ndarray) -> np.ndarray:
-    groups = fit.posterior.groups
-    assert groups is not None
-    return standard_shape(groups.mean[0], groups.variance[0], levels)
-
-
-def standard_shape(mean: np.ndarray, variance: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """The law of the groups' effects: their estimates', blurred by their uncertainty, standardised."""
-    noise = np.random.default_rng(0).standard_normal((-(-20_000 // len(mean)), len(mean)))
-    effects = (mean + np.sqrt(variance) * noise).ravel()
-    return quantiles((effects - effects.mean()) / effects.std(), levels)
 
 
 def error_variance(spread: Spread) -> float:

@@ -18,7 +18,7 @@ _HEAP = 0.002  # a response that this share of the rows have, and at least three
 
 @dataclass(frozen=True)
 class Scores:
-    """For a mean, the residuals. For a quantile, 1 - tau below it and -tau above, give or take `slack` at ties."""
+    """For a mean, the residuals. For a quantile, 1 - tau below it and -tau above, give or take `slack` where unsure."""
 
     tau: float | None
     values: np.ndarray
@@ -28,7 +28,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Totals:
-    """Weighted sums of scores within cells, moved towards zero as far as ties allow."""
+    """Weighted sums of scores within cells, moved towards zero as far as ties and censoring allow."""
 
     sums: np.ndarray
     modelled: np.ndarray  # their variance, as the model has it, and allowing for clusters
@@ -104,21 +104,12 @@ class Evidence:
             if heaps is not None:
                 reach = np.where(residuals > 0, heaps[0], heaps[1])
                 tied |= (reach > 0) & (np.abs(residuals) <= np.maximum(reach, 2 * sd))
+            below[tied], slack = 0.5, tied * np.float32(0.5)
             if sample.observed is not None:
-                unknown = ~sample.observed & (residuals < 0)
-                below[unknown], tied[unknown] = (
-                    self._chance_below(tau, residuals[unknown] / self._scales[unknown]),
-                    False,
-                )
-            below[tied] = 0.5
-            slack = tied * np.float32(0.5) if tied.any() else None
-            yield Scores(tau, below - np.float32(tau), tau * (1 - tau), slack)
-
-    def _chance_below(self, tau: float, standardised: np.ndarray) -> np.ndarray:
-        """That a time which was censored this far short of its quantile would have ended before it."""
-        spread = self.fit.spread
-        passed = np.interp(np.interp(tau, spread.levels, spread.errors) + standardised, spread.errors, spread.levels)
-        return np.maximum(tau - passed, 0) / (1 - passed)
+                # Wherever it was censored, a row short of its quantile has a chance from 0 to tau of ending before it.
+                unknown = ~sample.observed & (residuals <= 0)
+                below[unknown] = slack[unknown] = tau / 2
+            yield Scores(tau, below - np.float32(tau), tau * (1 - tau), slack if slack.any() else None)
 
     def _group_pull(self, tau: float) -> np.ndarray | float:
         """How far a quantile moves when rows are measured from their group's estimated intercept, not its true one.

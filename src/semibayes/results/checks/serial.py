@@ -41,15 +41,28 @@ def serial_correlation(evidence: Evidence, times: dict[str, np.ndarray]) -> list
 
 
 def _pooled_scores(evidence: Evidence) -> np.ndarray:
-    pooled = np.zeros(len(evidence.observed))
+    sample, pooled = evidence.observed.sample, np.zeros(len(evidence.observed))
     for scores, estimate in zip(evidence.scores, evidence.estimates, strict=True):
-        values = scores.values / np.sqrt(scores.variance)
+        values = scores.values
+        if sample.observed is not None and scores.tau is not None:
+            values = _censored_scores(sample.response - estimate, sample.observed, scores.tau)
+        values = values / np.sqrt(scores.variance)
         if scores.slack is not None:
             # With ties, the scores' mean depends on where the quantile lies between two heaps.
             cells = equal_cells(estimate, min(max(len(values) // 30, 1), 200))
             values = values - (np.bincount(cells, values) / np.bincount(cells))[cells]
         pooled += values
     return pooled
+
+
+def _censored_scores(residuals: np.ndarray, observed: np.ndarray, tau: float) -> np.ndarray:
+    """A censored row counts by its Kaplan-Meier chance of ending below the quantile.
+
+    Late entrants are censored early, so any fixed value would make neighbours look alike.
+    """
+    order, passed = np.lexsort((~observed, residuals)), np.empty(len(residuals))
+    passed[order] = np.minimum(1 - np.cumprod(1 - observed[order] / np.arange(len(order), 0, -1)), tau)
+    return (residuals < 0) * np.where(observed, 1, (tau - passed) / (1 - passed)) - tau
 
 
 def _advice(order: str, correlation: float, rows: int, run: float) -> str:
