@@ -72,7 +72,7 @@ def _marginal_mode(model: Model, curvature: Curvature, rows: Rows, shrinkage: Sh
     residual = y - model.times(start)
     score, start_rss = model.transpose_times(weights * residual), float(weights @ residual**2)
     design_effect = rows.design_effect
-    for _ in range(_MOST_STEPS):
+    for index in range(_MOST_STEPS):
         noise = design_effect * variance
         prior = shrinkage.precision(log_delta)
         ridge = noise * prior
@@ -87,7 +87,7 @@ def _marginal_mode(model: Model, curvature: Curvature, rows: Rows, shrinkage: Sh
         # A half-Cauchy prior on sigma keeps a fit to very few rows from passing through them all.
         previous, fall = variance, len(y) - freedom + 2 * variance / (variance + spread)
         variance = max((rss + variance) / fall, _LEAST_VARIANCE * spread)
-        move = shrinkage.step(log_delta, coefficients, posterior)
+        move = (shrinkage.leap if index == 1 else shrinkage.step)(log_delta, coefficients, posterior)
         if np.abs(move).max(initial=abs(np.log(variance / previous))) < _SETTLED:
             break
         log_delta = log_delta + move

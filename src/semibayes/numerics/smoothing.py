@@ -56,6 +56,20 @@ class Shrinkage:
         move = 0.5 * stride * np.log((rise + 1e-12) / (fall + 1e-12))
         return np.minimum(np.maximum(move, -_LONGEST_STEP), _LONGEST_STEP)
 
+    def leap(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
+        """`step`, or a move up to a higher mode where there is one: from a smooth fit, steps miss a quick wave."""
+        lam, rises = self.precision(log_delta), np.arange(9.0)[:, None]
+        information = np.maximum(1 / posterior.variances - lam, 0)
+        pulls = ((coefficients - self.mean) / posterior.variances) ** 2
+        densities = self.log_density(log_delta + rises)
+        for j, part in enumerate(self.penalties * np.exp(-2 * log_delta)[:, None]):
+            used = part > 0  # taken as independent, each a normal observation of its coordinate
+            trial = np.maximum(lam[used] - part[used], 0) + part[used] * np.exp(-2 * rises)
+            total = trial + information[used]
+            densities[:, j] += (np.log(trial / total) + pulls[used] / total).sum(axis=1) / 2
+        best = rises[densities.argmax(axis=0), 0]
+        return np.where(best > 0, best, self.step(log_delta, coefficients, posterior))
+
     def log_delta_variances(self, log_delta: np.ndarray, posterior: Precision) -> np.ndarray:
         """Roughly, each log delta's posterior variance at its mode."""
         shares, freedom = self._freedom(log_delta, posterior)

@@ -16,6 +16,7 @@ MOST_RHAT = 1.05
 MOST_STORED = 2**30  # numbers: 8 GB
 _WORK_A_STRETCH = 50_000_000  # about a tenth of a second
 _LONGEST_EXTENSION = 20
+_STUCK = 0.01  # effective draws a draw
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Chain(Protocol):
 class Sampler(Protocol):
     warmup: int  # the defaults, for each of four chains
     draws: int
+    may_stick: bool  # if so, a stuck run is not extended, as another sampler will take over
     work: int  # roughly the vector operations in an iteration
 
     def chain(self, seed: np.random.SeedSequence, warmup: int) -> Chain: ...
@@ -49,6 +51,10 @@ class Run:
     draws: Segment
     ess: float
     rhat: float
+
+    @property
+    def stuck(self) -> bool:
+        return self.ess < _STUCK * self.draws.delta2.shape[0] * self.draws.delta2.shape[1]
 
 
 def run_chains(
@@ -85,7 +91,7 @@ def run_chains(
         workers.map(advance, range(len(chains)), [warmup] * len(chains), [more] * len(chains))
         runs, made, warmup = workers.map(judge, range(len(samplers))), made + more, 0
         shortfall = max(LEAST_ESS / run.ess if run.rhat <= MOST_RHAT else max(LEAST_ESS / run.ess, 1.5) for run in runs)
-        if shortfall <= 1 or made >= longest:
+        if shortfall <= 1 or made >= longest or (samplers[0].may_stick and any(run.stuck for run in runs)):
             return runs
         more = min(int(made * min(1.2 * shortfall - 1, 3)) + 1, longest - made)
 

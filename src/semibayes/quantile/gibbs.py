@@ -31,7 +31,7 @@ class Walk:
 class GibbsSampler:
     """With `walks`, those curves move by random-walk Metropolis, with the SD `step` or one tuned in warm-up."""
 
-    warmup, draws = 200, 1000
+    warmup, draws, may_stick = 200, 1000, False
 
     def __init__(
         self, target: Target, fit: Approximation, walks: tuple[Walk, ...] | None = None, step: float | None = None

@@ -39,6 +39,7 @@ class Landscape(NamedTuple):
     near: Rows  # those that may change sign, the likeliest first
     margins: np.ndarray  # the radius at which each of them could
     steering: int  # how many of them the gradient uses; the energy is exact regardless
+    steering_reach: float  # the squared distance beyond which the gradient, too, needs every row
     safe_radius: float  # beyond it, rows that are not `near` may change sign too
     every: Rows
     basis: Banded
@@ -112,15 +113,20 @@ def _force(land: Landscape, position: np.ndarray, out: np.ndarray, scratch: Scra
         inverse = 1 / (delta[j] * delta[j])
         for k in range(size):
             lam[k] += penalties[j, k] * inverse
+    distance = 0.0
     for k in range(size):
         sd = 1 / np.sqrt(information[k] + lam[k])
         change[k] = offset[k] + sd * (sd * pull[k] + position[k])
+        distance += information[k] * change[k] ** 2
     _multiply(land.basis, change, raw_change)
     loss = land.base
     for column in range(len(slope)):
         raw_force[column] = slope[column]
         loss -= slope[column] * raw_change[column]
-    loss += _crossings(land.near, land.steering, raw_change, raw_force)
+    rows, used = (
+        (land.near, land.steering) if distance < land.steering_reach else (land.every, len(land.every.residuals))
+    )
+    loss += _crossings(rows, used, raw_change, raw_force)
     _multiply_transposed(land.basis, raw_force, force)
     sharpness = land.sigma_shape / (land.sigma_scale + max(loss, 0.1 * land.base)) if land.sigma_shape else 1.0
     for k in range(size):

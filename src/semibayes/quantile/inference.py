@@ -38,7 +38,13 @@ class Inference:
         if self.sampling is None:
             return [None] * len(fits)
         samplers = self.workers.map(self._sampler, targets, fits)
-        return run_chains(samplers, targets[0].model.basis, self.sampling, self.seed, self.workers)
+        runs = run_chains(samplers, targets[0].model.basis, self.sampling, self.seed, self.workers)
+        if samplers[0].may_stick and any(run.stuck for run in runs):
+            # The approximation was a poor map, as with two modes. Gibbs is slower, but needs none.
+            safe = [GibbsSampler(target, fit) for target, fit in zip(targets, fits, strict=True)]
+            again = run_chains(safe, targets[0].model.basis, self.sampling, self.seed, self.workers)
+            return max(runs, again, key=lambda attempt: min(run.ess for run in attempt))
+        return runs
 
     def calibrate(self, targets: list[Target], fits: list[Approximation], errors: list[Errors]) -> list["Marginal"]:
         """Each quantile's posterior, with the covariance of its errors."""

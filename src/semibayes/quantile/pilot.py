@@ -113,7 +113,7 @@ def rough_location(problem: Problem) -> tuple[Approximation, np.ndarray]:
     unit = model.plain_curvature() if problem.weights is None else model.curvature(mass)
     centre, spread = centre_and_spread(problem.response)
     log_delta, fitted = np.full(len(prior.power), np.log(0.3)), np.full(len(model), centre)
-    for _ in range(3):
+    for index in range(4):
         clipped = fitted + np.clip(problem.response - fitted, -4 * spread, 4 * spread)
         lam = prior.precision(log_delta)
         precision = Precision(unit.scaled(spread**-2), lam)
@@ -121,7 +121,7 @@ def rough_location(problem: Problem) -> tuple[Approximation, np.ndarray]:
         fitted, used = model.times(mean), len(lam) - lam @ precision.variances
         inflation = np.sqrt(len(model) / max(len(model) - used, 1))
         spread = max(centre_and_spread(problem.response - fitted)[1] * inflation, _LEAST_SPREAD)
-        log_delta = log_delta + prior.step(log_delta, mean, precision)
+        log_delta = log_delta + (prior.leap if index == 1 else prior.step)(log_delta, mean, precision)
     loss = Locator(0.5, 0.8, 3.0, 0.93, 0.0).loss(problem, spread)
     location = approximate(Target(model, loss, prior), Start(mean, log_delta, unit.scaled(0.93 / spread**2)), 3, 0.1)
     return location, left_out(loss, location)

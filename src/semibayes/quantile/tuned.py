@@ -13,7 +13,7 @@ _SMOOTHING_STRIDE = 1.3  # log delta's tails are longer than its curvature at th
 
 
 class TunedSampler:
-    warmup, draws = 60, 300
+    warmup, draws, may_stick = 60, 300, True
 
     def __init__(self, target: Target, fit: Approximation) -> None:
         self.target, self.fit = target, fit
@@ -80,6 +80,7 @@ def _landscape(target: Target, fit: Approximation) -> tuple[Landscape, np.ndarra
         near=Rows(rows.values, rows.starts, fit.residuals[near], loss.weights[near]),
         margins=margins[near],
         steering=int(steering),
+        steering_reach=float(3 * information @ variances + 15),
         safe_radius=float(safe_radius),
         every=Rows(model.rows.values, model.rows.starts, fit.residuals, loss.weights),
         basis=_banded(model.basis, size),
