@@ -53,13 +53,19 @@ def blended(expected: np.ndarray, seen: np.ndarray, nearby: float) -> np.ndarray
 
 
 def left_out_sums(
-    model: Model, clusters: np.ndarray, scores: np.ndarray, curvatures: np.ndarray, inverse: np.ndarray
+    model: Model, clusters: np.ndarray, scores: np.ndarray, curvatures: np.ndarray, inverse: np.ndarray, order: int = 4
 ) -> np.ndarray:
-    """(coordinate, cluster): sums of scores, as they would be to first order had each cluster been left out."""
+    """(coordinate, cluster): sums of scores, as they would be had each cluster been left out.
+
+    That is a power series in the cluster's leverage, taken to this `order`. The first is enough for single rows, but
+    one cluster can hold most of what is known about its stretch of a curve.
+    """
     rows, count = model.rows, int(clusters.max()) + 1
-    sums = rows.sums(scores, clusters, count)
-    pull = rows.times(sums @ (model.basis @ inverse @ model.basis.T), clusters)
-    return ((sums + rows.sums(curvatures * pull, clusters, count)) @ model.basis).T
+    raw_inverse = model.basis @ inverse @ model.basis.T
+    sums = left_out = rows.sums(scores, clusters, count)
+    for _ in range(order):
+        left_out = sums + rows.sums(curvatures * rows.times(left_out @ raw_inverse, clusters), clusters, count)
+    return (left_out @ model.basis).T
 
 
 def few_clusters_factor(clusters: np.ndarray) -> float:

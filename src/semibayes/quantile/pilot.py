@@ -19,6 +19,8 @@ _LEAST_SPREAD = 1e-9
 _EVENLY = (np.arange(200) + 0.5) / 200
 _CANDIDATE_LEVELS = np.array([0.5, 0.05, 0.1, 0.2, 0.35, 0.65, 0.8, 0.9, 0.95])
 _CANDIDATE_WIDTHS = np.array([2, 1, 0.5, 0.25, 0.12])  # in spreads of the errors
+# The normal approximation to a group's effect needs a loss that is smooth over this many of its standard errors.
+_GROUP_ERRORS = 3.0
 _SMOOTHING_POWER = 0.15  # 0 would be REML, whose delta can be zero
 
 
@@ -88,9 +90,10 @@ def fit_pilot(problem: Problem) -> Pilot:
     scale = None
     for last in (False, True):
         scale = scale_model.fit(_halfway(location.residuals, held_out), scale)
-        locator = choose_locator(
-            held_out / scale.rows, weights, may_shift=model.intercept, narrowest=2 * problem.tied_share
-        )
+        # A group's effect is part of the model: the error in estimating it must not be counted as the row's too.
+        errors = held_out if model.groups is None else _halfway(location.residuals, held_out)
+        narrowest = max(2 * problem.tied_share, _GROUP_ERRORS * np.sqrt(model.group_count / len(model)))
+        locator = choose_locator(errors / scale.rows, weights, may_shift=model.intercept, narrowest=narrowest)
         weighted = model.curvature(problem.mass / scale.rows**2)
         scale_in_span = _nearest(model, weighted, prior, problem.mass, scale.rows)
         start = Start(

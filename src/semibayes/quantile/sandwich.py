@@ -51,7 +51,9 @@ class Sandwich:
             whiten = np.linalg.inv(root_of(weighted.dense))
             self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
         location_score = pilot.loss.expected(pilot.residuals, location.variances)[1] / self._unit
-        pair = np.array([location_score[self._rows], scale_score[self._rows]])
+        # Weights may depend on the errors, so a row counts in the scores' moments as it does in their sums.
+        self._emphasis = problem.mass[self._rows] / np.sqrt(np.mean(problem.mass[self._rows] ** 2))
+        pair = np.array([location_score[self._rows], scale_score[self._rows]]) * self._emphasis
         lower = root_of(pair @ pair.T / pair.shape[1])
         self._standard = np.linalg.solve(lower, pair)
         self._sums = [self._by_loadings(row) for row in lower]
@@ -74,6 +76,7 @@ class Sandwich:
         if clustered:
             sums = self._by_cluster(scores)
         else:
+            standardised = standardised * self._emphasis
             loadings = self._standard @ standardised / len(standardised)
             sums, standardised = self._by_loadings(loadings), standardised - loadings @ self._standard
             own.append(inverse @ self._roots[1] * np.sqrt(np.mean(standardised**2)))

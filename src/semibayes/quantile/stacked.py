@@ -45,7 +45,7 @@ class Stack:
         for first in range(0, len(totals), _OWNERS_AT_ONCE):
             span = slice(*np.searchsorted(self.owners, [first, first + _OWNERS_AT_ONCE]))
             sums = left_out_sums(
-                model.take(span), self.owners[span] - np.int32(first), scores[span], expected[span], inverse
+                model.take(span), self.owners[span] - np.int32(first), scores[span], expected[span], inverse, 1
             )
             meat += sums @ sums.T
         return Errors(np.hstack([*own, inverse @ root_of(meat)]), inverse[:, :0], totals[thinned(len(totals))])
