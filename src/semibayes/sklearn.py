@@ -1,7 +1,8 @@
 """Both models as scikit-learn regressors."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -37,7 +38,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if sample_weight is not None:
             weights = unclashed("sample_weight", [*frame.columns, response])
             added[weights] = _vector(sample_weight, "sample_weight")
-        check_consistent_length(frame, *added.values())
+        with _as_input_error():
+            check_consistent_length(frame, *added.values())
         data = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
         self.fit_ = self._fit(f"`{response}` ~ {terms}", data, weights=weights, **settings)
         return self
@@ -59,10 +61,13 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if type(X) is dict or hasattr(X, "columns"):  # a sparse matrix may be a subclass of dict
             frame = as_frame(X)
         else:
-            frame = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite="allow-nan", estimator=self), copy=False)
+            with _as_input_error():
+                array = check_array(X, dtype=None, ensure_all_finite="allow-nan", estimator=self)
+            frame = pd.DataFrame(array, copy=False)
         named = all(isinstance(name, str) for name in frame.columns)
         if fitting or not (named and hasattr(self, "feature_names_in_")):
-            validate_data(self, frame, reset=fitting, skip_check_array=True)
+            with _as_input_error():
+                validate_data(self, frame, reset=fitting, skip_check_array=True)
             names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)])
             frame = frame.set_axis(list(names), axis=1)
         return frame
@@ -159,8 +164,17 @@ class MeanRegressor(_Regressor):
         return sb.fit_mean(formula, data, **settings)
 
 
+@contextmanager
+def _as_input_error(preface: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{preface}{error}") from None
+
+
 def _vector(values: Any, name: str) -> np.ndarray:
-    return column_or_1d(check_array(values, ensure_2d=False, dtype=float, input_name=name), warn=True)
+    with _as_input_error(f"{name} must hold numbers, one for each row. "):
+        return column_or_1d(check_array(values, ensure_2d=False, dtype=float, input_name=name), warn=True)
 
 
 def _right_side(formula: str | None, frame: pd.DataFrame, cluster: str | None) -> str:

@@ -10,7 +10,7 @@ from semibayes.design.blocks import CurveBlock, LinearBlock, RandomBlock, Values
 from semibayes.design.layout import Layout
 from semibayes.design.sample import Sample
 from semibayes.design.splines import Spline
-from semibayes.design.variables import numbers
+from semibayes.design.variables import check_size, numbers
 from semibayes.errors import InputError
 from semibayes.formula import Formula, Linear, Smooth
 from semibayes.tables import Factor, Times
@@ -84,6 +84,9 @@ def _linear_blocks(
             _check_levels(label, levels.get(label), rows)
         _check_columns(term.name, count + prod(len(levels[label]) for label in labels if label in levels) - 1)
         blocks.append(_linear_block(labels, levels, spanned))
+        if len(blocks[-1].numeric) > 1:
+            with np.errstate(all="ignore"):
+                check_size(term.name, blocks[-1].entries(values)[1])
         count += blocks[-1].size
         spanned |= {frozenset(labels), frozenset(blocks[-1].numeric)}
     position = 1

@@ -95,6 +95,8 @@ def check_independent(gram: np.ndarray, names: list[str], advice: str) -> None:
     shares = np.linalg.solve(scaled[:column, :column], scaled[:column, column])
     others = list(dict.fromkeys(name for name, share in zip(names, shares, strict=False) if abs(share) > 1e-5))
     cause = f"is a combination of {listing(others)}" if set(others) - {"Intercept"} else "is constant"
+    if ":" in names[column]:
+        advice += " In an interaction, some levels may never meet, or a covariate far from zero may need centring."
     raise InputError(f"The columns are linearly dependent: {names[column]!r} {cause} in the rows used. {advice}")
 
 

@@ -1,14 +1,14 @@
 """The rows that a fit uses, and the values of the formula's variables on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from semibayes.design.variables import evaluate, missing_rows, numbers, select_for
+from semibayes.design.variables import evaluate, missing_rows, numbers, select_for, varies
 from semibayes.errors import InputError, listing
 from semibayes.formula import Formula, Variable
-from semibayes.tables import Column, Factor, Table, select
+from semibayes.tables import Column, Factor, Numbers, Table, select
 
 _FLAGS = {"false": 0.0, "true": 1.0}
 
@@ -46,12 +46,11 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
     used = complete if row_weights is None else complete & (row_weights > 0)
     _check_some_rows(table, complete, used)
     positions = None if used.all() else np.flatnonzero(used)
-    if positions is not None:
-        table = table.take(positions)
+    table = _copied(table) if positions is None else table.take(positions)
     if row_weights is not None:
         row_weights = row_weights[used] / row_weights[used].max()
         row_weights /= row_weights.mean()
-    variables = {variable.label: _without_unused(evaluate(variable, table)) for variable in formula.predictors}
+    variables = {variable.label: _predictor(variable, table) for variable in formula.predictors}
     sample = Sample(
         table=table,
         positions=positions,
@@ -63,7 +62,7 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
         clusters=None if cluster is None else _clusters(data, cluster, used),
         incomplete=int((~complete).sum()),
     )
-    if np.ptp(sample.target) == 0:
+    if not varies(formula.response.label, sample.target):
         raise InputError(f"The response {formula.response.label!r} is constant over the {len(sample):,} rows used.")
     return sample
 
@@ -89,6 +88,19 @@ def events_of(event: Variable, table: Table) -> np.ndarray:
             f"but it holds {listing([f'{value:g}' for value in others], 5)}."
         )
     return values
+
+
+def _copied(table: Table) -> Table:
+    """Numbers may be views of the user's arrays, which can change while a fit still needs its rows."""
+    columns = table.columns.items()
+    return Table({name: Numbers(c.values.copy()) if type(c) is Numbers else c for name, c in columns}, table.index)
+
+
+def _predictor(variable: Variable, table: Table) -> Column:
+    column = evaluate(variable, table)
+    if isinstance(column, Numbers) and not varies(variable.label, column.values):
+        return replace(column, values=np.full(len(table), column.values[0]))  # or its rounding errors would be fitted
+    return _without_unused(column)
 
 
 def _without_unused(column: Column) -> Column:

@@ -10,6 +10,9 @@ from semibayes.formula import Call, Variable
 from semibayes.formula.terms import ARITHMETIC, Expression, columns_of
 from semibayes.tables import Column, Factor, Numbers, Table, Times, select
 
+# A coefficient's variance goes as (response / covariate)^2, which must stay within floating point's range.
+LARGEST = 1e60
+
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "+": np.add,
     "-": np.subtract,
@@ -62,7 +65,28 @@ def evaluate(variable: Variable, table: Table) -> Column:
         _check_finite(variable, column.values, table)
     if variable.as_factor and not isinstance(column, Factor):
         return select({variable.label: column.values}, [variable.label], [variable.label]).columns[variable.label]
+    if isinstance(column, Numbers):
+        check_size(variable.label, column.values)
     return column
+
+
+def check_size(label: str, values: np.ndarray) -> None:
+    for extreme in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
+        if abs(extreme) > LARGEST:
+            raise InputError(
+                f"{label!r} reaches {extreme:g}; the limit is {LARGEST:g}. If that is a code for a missing value, "
+                "remove it; if it is real, use other units or the logarithm."
+            )
+
+
+def varies(label: str, values: np.ndarray) -> bool:
+    """Whether the values differ by more than rounding, which is all that parts 0.3 from 0.1 + 0.2."""
+    low, high = values.min(), values.max()
+    if high - low <= 4 * np.spacing(max(-low, high)):
+        return False
+    if high - low < 1 / LARGEST:
+        raise InputError(f"{label!r} spans only {high - low:g}; the least is {1 / LARGEST:g}. Use other units.")
+    return True
 
 
 def numbers(column: Column, label: str, use: str) -> np.ndarray:

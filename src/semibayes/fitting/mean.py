@@ -9,6 +9,7 @@ import numpy as np
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.design.variables import numbers
 from semibayes.errors import InputError, warn
+from semibayes.fitting.doubts import dependent_curves
 from semibayes.fitting.priors import checked_prior, covers_splines, linear_prior, smoothing_prior
 from semibayes.formula import Formula, parse
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
@@ -138,7 +139,7 @@ def _local_covariates(formula: Formula, sample: Sample, weights: np.ndarray) -> 
 
 
 def _doubts(fit: MeanFit) -> list[str]:
-    doubts = _dependent_curves(fit.spec)
+    doubts = dependent_curves(fit.spec)
     if fit.bayes is not None and fit.bayes.conflict < _SURPRISING:
         worst = fit.bayes_comparison().estimates.iloc[fit.bayes.worst]
         doubts.append(
@@ -157,16 +158,3 @@ def _doubts(fit: MeanFit) -> list[str]:
             f"There are only {fit.origin.cluster_count} clusters, so the standard errors are themselves noisy."
         )
     return doubts
-
-
-def _dependent_curves(spec: Spec) -> list[str]:
-    """Curves that lost their straight line to a covariate of another name, which must be theirs in disguise."""
-    formula = spec.layout.formula
-    named = [variable.label for term in formula.linear for variable in term.variables]
-    named += [variable.label for term in formula.smooths for variable in (*term.covariates, term.by) if variable]
-    return [
-        f"The covariate of {curve.name} is a linear function of other terms, so only their sum is determined. "
-        "Remove one of them."
-        for curve in spec.curves
-        if curve.detrended and all(named.count(label) == 1 for label in curve.block.covariates)
-    ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
+from semibayes.fitting.doubts import dependent_curves
 from semibayes.fitting.priors import checked_prior, covers_splines
 from semibayes.fitting.units import Units
 from semibayes.formula import Formula, parse
@@ -30,6 +31,7 @@ from semibayes.results.quantile import QuantileFit
 from semibayes.settings import Prior, Sampling, check_choice, check_count
 
 MOST_QUANTILES = 999
+THINNEST_TAIL = 1e-6
 _FEW_BEYOND = 5
 _FEW_CLUSTERS = 15
 
@@ -72,7 +74,7 @@ def fit_quantile(
         inference = Inference(settings if method == "mcmc" else None, np.random.SeedSequence(seed), workers, walks)
         result, doubts = _posterior(posterior, problem, inference, borrow)
         result = make_monotone(units.restored(result), spec.monotone, model.gram)
-    doubts += (*_thin_data(taus, sample), *_unconverged(taus, result))
+    doubts += (*dependent_curves(spec), *_thin_data(taus, sample), *_unconverged(taus, result))
     for doubt in doubts:
         warn(doubt)
     origin = Origin.of(sample, weights, cluster)
@@ -100,6 +102,8 @@ def _checked_taus(tau: Any) -> tuple[float, ...]:
             percent = isinstance(value, Real) and 1 < float(value) < 100
             hint = f" For that percentile, write {float(value) / 100:g}." if percent else ""
             raise InputError(f"tau must lie strictly between 0 and 1, not {value!r}.{hint}")
+        if not THINNEST_TAIL <= float(value) <= 1 - THINNEST_TAIL:
+            raise InputError(f"tau must be at least {THINNEST_TAIL:g} away from 0 and 1, and {value!r} is not.")
     if len(set(values)) < len(values):
         raise InputError(f"tau holds the same quantile twice: {values}.")
     return tuple(sorted(map(float, values)))

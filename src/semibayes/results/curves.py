@@ -7,7 +7,7 @@ import numpy as np
 
 from semibayes.design import Curve, Spec
 from semibayes.design.blocks import Values
-from semibayes.design.variables import numbers
+from semibayes.design.variables import check_size, numbers
 from semibayes.errors import InputError, suggestion
 from semibayes.results.estimates import COLUMNS, unclashed
 from semibayes.tables import select
@@ -66,6 +66,7 @@ def _given_points(spec: Spec, curve: Curve, at: Any) -> Values:
     values = {}
     for label, column in select(at, covariates).columns.items():
         values[label] = numbers(spec.layout.on_clock(label, column), label, "at")
+        check_size(label, values[label])
         if np.isnan(values[label]).any():
             raise InputError(f"at has a missing value of {label!r}.")
     return values

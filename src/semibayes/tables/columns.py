@@ -30,8 +30,10 @@ def typed_column(name: str, series: pd.Series, as_factor: bool) -> Column:
             return Numbers(pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D"))
         if isinstance(dtype, pd.PeriodDtype):
             return _times(pd.PeriodIndex(series).to_timestamp())
+    if not as_factor and str(dtype) == "null[pyarrow]":  # pandas 2 would factorize its missing values as a level
+        return Numbers(np.full(len(series), np.nan))
     try:
-        codes, distinct = pd.factorize(series.array)
+        codes, distinct = series.array.factorize()
     except (TypeError, NotImplementedError):
         raise InputError(
             f"Column {name!r} must hold one number, date or label in each row, not a collection."

@@ -18,6 +18,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> Path:
     """Refuse a path that cannot be written, or that is one of `others`: the job's inputs and its other outputs."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The path to write to must be text or a Path, not a {type(path).__name__}.")
     target = Path(os.path.realpath(os.path.expanduser(path)))
     with _as_input_error(path):
         for other in map(os.path.expanduser, others):
