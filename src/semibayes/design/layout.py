@@ -12,6 +12,7 @@ from semibayes.design.variables import evaluate, missing_rows, numbers, select_f
 from semibayes.errors import InputError, listing, warn
 from semibayes.formula import Formula
 from semibayes.numerics.rows import RowMatrix
+from semibayes.numerics.workers import over_rows
 from semibayes.tables import Column, Factor, Table, Times
 
 _ROWS_IN_CACHE = 4096
@@ -51,13 +52,17 @@ class Layout:
         head = -(-(1 + sum(block.size for block in self.linear if not block.runs)) // 4)
         first_runs = np.cumsum([head, *(block.runs for block in blocks)]).tolist()
         out = RowMatrix.zeros(count, first_runs[-1], self.full_width if with_locals else self.width)
-        for start in range(0, count, _ROWS_IN_CACHE):
-            span = slice(start, start + _ROWS_IN_CACHE)
-            part, some = out.take(span), {label: column[span] for label, column in values.items()}
-            part.values[:, 0, 0] = 1
-            part.starts[:, :head] = 4 * np.arange(head)
-            for block, run in zip(blocks, first_runs, strict=False):
-                block.fill(some, part, run)
+
+        def fill(rows: slice) -> None:
+            for start in range(rows.start, rows.stop, _ROWS_IN_CACHE):
+                span = slice(start, min(start + _ROWS_IN_CACHE, rows.stop))
+                part, some = out.take(span), {label: column[span] for label, column in values.items()}
+                part.values[:, 0, 0] = 1
+                part.starts[:, :head] = 4 * np.arange(head)
+                for block, run in zip(blocks, first_runs, strict=False):
+                    block.fill(some, part, run)
+
+        over_rows(count, fill)
         return out
 
     def select(self, data: Any, outcomes: bool = False) -> Table:

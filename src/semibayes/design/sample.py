@@ -1,5 +1,6 @@
 """The rows that a fit uses, and the values of the formula's variables on them."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +38,10 @@ class Sample:
     def cluster_count(self) -> int:
         return 0 if self.clusters is None else int(self.clusters.max()) + 1
 
+    def detached(self) -> "Sample":
+        """For a fit to keep: these may be views of the user's arrays. Call it after the peak in memory."""
+        return deepcopy(self) if self.positions is None else self
+
 
 def training_sample(formula: Formula, data: Any, weights: str | None = None, cluster: str | None = None) -> Sample:
     """Drop the rows that are incomplete in the formula's columns, or have no weight."""
@@ -46,7 +51,7 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
     used = complete if row_weights is None else complete & (row_weights > 0)
     _check_some_rows(table, complete, used)
     positions = None if used.all() else np.flatnonzero(used)
-    table = _copied(table) if positions is None else table.take(positions)
+    table = table if positions is None else table.take(positions)
     if row_weights is not None:
         row_weights = row_weights[used] / row_weights[used].max()
         row_weights /= row_weights.mean()
@@ -88,12 +93,6 @@ def events_of(event: Variable, table: Table) -> np.ndarray:
             f"but it holds {listing([f'{value:g}' for value in others], 5)}."
         )
     return values
-
-
-def _copied(table: Table) -> Table:
-    """Numbers may be views of the user's arrays, which can change while a fit still needs its rows."""
-    columns = table.columns.items()
-    return Table({name: Numbers(c.values.copy()) if type(c) is Numbers else c for name, c in columns}, table.index)
 
 
 def _predictor(variable: Variable, table: Table) -> Column:

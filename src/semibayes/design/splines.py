@@ -144,18 +144,24 @@ def _evaluate(
 ) -> None:
     intervals = len(breaks) - 1
     powers, functions = table.shape[1:]
+    runs = functions // 4
+    # Searching for all rows at once, one halving at a time, has no branch to mispredict and no chain of waits.
+    found = np.zeros(len(x), np.uint32)
+    remaining = intervals
+    while remaining > 1:
+        half = np.uint32(remaining >> 1)
+        for row in range(len(x)):
+            found[row] += half * np.uint32(x[row] >= breaks[found[row] + half])
+        remaining -= remaining >> 1
+    each_factor, each_column = len(factor) > 1, len(first_column) > 1
     for row in range(len(x)):
-        interval, remaining = 0, intervals
-        while remaining > 1:  # bisection with no branch to mispredict
-            half = remaining >> 1
-            interval += half * (x[row] >= breaks[interval + half])
-            remaining -= half
+        interval = np.int64(found[row])
         share = splat((x[row] - breaks[interval]) / (breaks[interval + 1] - breaks[interval]))
         piece = interval + 1 + (x[row] > breaks[intervals]) - (x[row] < breaks[0])
-        scale = splat(factor[min(row, len(factor) - 1)])
-        for run in range(functions // 4):
+        scale = splat(factor[row * each_factor])
+        for run in range(runs):
             result = splat(0.0)
             for power in range(powers - 1, -1, -1):
                 result = madd(result, share, load(table, (piece * powers + power) * functions + 4 * run))
             store(values, 4 * (row * starts.shape[1] + first_run + run), madd(result, scale, splat(0.0)))
-            starts[row, first_run + run] = first_column[min(row, len(first_column) - 1)] + interval + 4 * run
+            starts[row, first_run + run] = first_column[row * each_column] + interval + 4 * run

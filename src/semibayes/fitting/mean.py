@@ -75,7 +75,7 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
         spec=spec,
         posterior=make_monotone(posterior, spec.monotone, model.gram),
         origin=origin,
-        sample=sample,
+        sample=sample.detached(),
         noise=profile.noise,
         gram=profile.gram,
         slope_freedoms=slopes.freedoms,

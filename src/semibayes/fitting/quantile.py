@@ -16,6 +16,7 @@ from semibayes.numerics.blas import one_blas_thread
 from semibayes.numerics.model import Model
 from semibayes.numerics.monotone import make_monotone
 from semibayes.numerics.posterior import Posterior
+from semibayes.numerics.workers import Workers
 from semibayes.quantile.ald import ald_posterior
 from semibayes.quantile.calibrated import calibrated_posterior
 from semibayes.quantile.censored import censored_posterior
@@ -25,7 +26,6 @@ from semibayes.quantile.gibbs import Walk
 from semibayes.quantile.heaps import spread_heaps
 from semibayes.quantile.inference import Inference
 from semibayes.quantile.problem import Problem
-from semibayes.quantile.workers import Workers
 from semibayes.results.fit import Origin
 from semibayes.results.quantile import QuantileFit
 from semibayes.settings import Prior, Sampling, check_choice, check_count
@@ -79,7 +79,7 @@ def fit_quantile(
         warn(doubt)
     origin = Origin.of(sample, weights, cluster)
     return QuantileFit(
-        spec=spec, posterior=result, origin=origin, taus=taus, doubts=doubts, sample=sample, kind=posterior
+        spec=spec, posterior=result, origin=origin, taus=taus, doubts=doubts, sample=sample.detached(), kind=posterior
     )
 
 

@@ -1,11 +1,13 @@
 """The row-sparse design matrix and its products."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from semibayes.numerics.jit import doubles, inline, kernel
 from semibayes.numerics.quad import load, madd, splat, store, total
+from semibayes.numerics.workers import over_rows
 
 _ONE_GROUP = np.empty(0, np.int32)
 
@@ -45,12 +47,12 @@ class RowMatrix:
 
     def times(self, coefficients: np.ndarray, groups: np.ndarray = _ONE_GROUP) -> np.ndarray:
         """D b. With int32 `groups`, each row takes its own group's row of `coefficients`."""
-        out = np.empty(len(self))
-        _times(self.values, self.starts, doubles(coefficients).reshape(-1, self.width), groups, out)
+        out, matrix = np.empty(len(self)), doubles(coefficients).reshape(-1, self.width)
+        over_rows(len(self), lambda at: _times(self.values[at], self.starts[at], matrix, groups[at], out[at]))
         return out
 
     def transpose_times(self, scores: np.ndarray) -> np.ndarray:
-        return self.sums(scores, _ONE_GROUP, 1)[0]
+        return reduce(np.add, over_rows(len(self), lambda at: self.take(at).sums(scores[at], _ONE_GROUP, 1)[0]))
 
     def sums(self, scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """D's within each of `count` groups, as a (count, width) matrix."""
@@ -60,14 +62,19 @@ class RowMatrix:
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """D' diag(weights) D"""
-        half = np.zeros((self.width, self.width))
-        _half_gram(self.values, self.starts, doubles(weights), half)
+
+        def part(at: slice) -> np.ndarray:
+            out = np.zeros((self.width, self.width))
+            _half_gram(self.values[at], self.starts[at], doubles(weights[at]), out)
+            return out
+
+        half = reduce(np.add, over_rows(len(self), part))
         return half + half.T
 
     def row_variances(self, covariance: np.ndarray) -> np.ndarray:
         """The diagonal of D V D', for a symmetric V."""
-        out = np.empty(len(self))
-        _row_variances(self.values, self.starts, doubles(covariance).reshape(self.width, self.width), out)
+        out, matrix = np.empty(len(self)), doubles(covariance).reshape(self.width, self.width)
+        over_rows(len(self), lambda at: _row_variances(self.values[at], self.starts[at], matrix, out[at]))
         return out
 
 

@@ -17,7 +17,7 @@ from semibayes.quantile.variational import Start, Target
 
 
 def ald_posterior(problem: Problem, inference: Inference) -> Posterior:
-    model, weights = problem.model, problem.mass if problem.weights is None else problem.weights
+    model, weights = problem.model, np.ones(len(problem.model)) if problem.weights is None else problem.weights
     location, held_out = rough_location(problem)
     pairs = []
     for tau, shift in zip(problem.taus, quantiles(held_out, np.array(problem.taus)), strict=True):

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from semibayes.errors import InputError
+from semibayes.numerics.workers import Workers
 from semibayes.quantile.diagnostics import ess_and_rhat
-from semibayes.quantile.workers import Workers
 from semibayes.settings import Sampling
 
 LEAST_ESS = 400

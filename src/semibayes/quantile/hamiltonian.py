@@ -39,7 +39,7 @@ class Landscape(NamedTuple):
     near: Rows  # those that may change sign, the likeliest first
     margins: np.ndarray  # the radius at which each of them could
     steering: int  # how many of them the gradient uses; the energy is exact regardless
-    steering_reach: float  # the squared distance beyond which the gradient, too, needs every row
+    steering_reach: float  # the squared distance beyond which the gradient needs them all
     safe_radius: float  # beyond it, rows that are not `near` may change sign too
     every: Rows
     basis: Banded
@@ -123,9 +123,9 @@ def _force(land: Landscape, position: np.ndarray, out: np.ndarray, scratch: Scra
     for column in range(len(slope)):
         raw_force[column] = slope[column]
         loss -= slope[column] * raw_change[column]
-    rows, used = (
-        (land.near, land.steering) if distance < land.steering_reach else (land.every, len(land.every.residuals))
-    )
+    rows, used = land.near, land.steering if distance < land.steering_reach else len(land.margins)
+    if distance > land.safe_radius**2:
+        rows, used = land.every, len(land.every.residuals)
     loss += _crossings(rows, used, raw_change, raw_force)
     _multiply_transposed(land.basis, raw_force, force)
     sharpness = land.sigma_shape / (land.sigma_scale + max(loss, 0.1 * land.base)) if land.sigma_shape else 1.0
@@ -204,7 +204,7 @@ def run(
     energy = np.inf
     for iteration in range(-1, len(normals)):  # the first round only evaluates the starting point
         step = np.exp(tuning[0])
-        steps = 0 if iteration < 0 else min(int((1.2 + 1.2 * uniforms[iteration, 0]) / step + 1), _MOST_STEPS)
+        steps = 0 if iteration < 0 else min(int((1.0 + 0.9 * uniforms[iteration, 0]) / step + 1), _MOST_STEPS)
         kinetic = 0.0
         for k in range(width):
             proposed[k] = position[k]

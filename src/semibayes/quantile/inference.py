@@ -7,12 +7,12 @@ from scipy.linalg import lapack
 
 from semibayes.numerics.model import Model
 from semibayes.numerics.posterior import Convergence, Draws, Posterior
+from semibayes.numerics.workers import Workers
 from semibayes.quantile.chains import Run, Sampler, run_chains
 from semibayes.quantile.errors import Errors
 from semibayes.quantile.gibbs import GibbsSampler, Walk
 from semibayes.quantile.tuned import TunedSampler
 from semibayes.quantile.variational import Approximation, Start, Target, approximate
-from semibayes.quantile.workers import Workers
 from semibayes.settings import Sampling
 
 

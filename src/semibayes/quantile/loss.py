@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semibayes.numerics.jit import doubles, kernel
+from semibayes.numerics.workers import over_rows
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,24 @@ class CheckLoss:
 
     def expected(self, residuals: np.ndarray, variances: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The total loss, and each row's score and curvature, averaged over N(residual, variance + blur)."""
-        return blurred(residuals, variances + self.blur, self.weights, self.level)
+        return blurred(residuals, variances, self.weights, self.level, self.blur)
 
 
 def blurred(
-    residuals: np.ndarray, variances: np.ndarray, weights: np.ndarray, level: float | np.ndarray
+    residuals: np.ndarray,
+    variances: np.ndarray,
+    weights: np.ndarray,
+    level: float | np.ndarray,
+    blur: float | np.ndarray = 0.0,
 ) -> tuple[float, np.ndarray, np.ndarray]:
     scores, curvatures = np.empty(len(residuals)), np.empty(len(residuals))
-    scores[:] = level
-    return _blur(doubles(residuals), doubles(variances), doubles(weights), scores, curvatures), scores, curvatures
+
+    def part(at: slice) -> float:
+        scores[at] = level[at] if isinstance(level, np.ndarray) else level
+        widths = variances[at] + (blur[at] if isinstance(blur, np.ndarray) else blur)
+        return _blur(doubles(residuals[at]), widths, doubles(weights[at]), scores[at], curvatures[at])
+
+    return sum(over_rows(len(residuals), part)), scores, curvatures
 
 
 @kernel

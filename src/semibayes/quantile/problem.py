@@ -33,5 +33,5 @@ class Problem:
     def mass(self) -> np.ndarray:
         """The weights, scaled to sum to the effective number of rows."""
         if self.weights is None:
-            return np.ones(len(self.response))
+            return np.broadcast_to(1.0, len(self.response))
         return self.weights * (self.weights.sum() / (self.weights @ self.weights))

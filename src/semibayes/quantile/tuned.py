@@ -68,7 +68,7 @@ def _landscape(target: Target, fit: Approximation) -> tuple[Landscape, np.ndarra
     # A radius that is lenient with the rough directions stays small when the smoothing wanders.
     lenient = Precision(fit.curvature, lam / 9)
     margins = np.abs(fit.residuals) / np.sqrt(lenient.row_variances(model) + 1e-300)
-    safe_radius = np.sqrt(model.size - 8 / 9 * lam @ variances) + 4
+    safe_radius = np.sqrt(model.size - 8 / 9 * lam @ variances) + 7
     near = np.flatnonzero(margins < safe_radius)
     near = near[margins[near].argsort()]
     steering = np.count_nonzero(fit.residuals[near] ** 2 < _STEERING_MARGIN**2 * fit.variances[near])

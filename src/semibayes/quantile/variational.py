@@ -7,8 +7,8 @@ import numpy as np
 from semibayes.numerics.model import Curvature, Model
 from semibayes.numerics.precision import Precision
 from semibayes.numerics.smoothing import Shrinkage
+from semibayes.numerics.workers import checkpoint
 from semibayes.quantile.loss import CheckLoss
-from semibayes.quantile.workers import checkpoint
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,12 @@ def approximate(target: Target, start: Start, passes: int = 60, tolerance: float
             shape, scale = target.sigma_given(total)
             sigma = scale / shape
         # Memory of earlier passes keeps the matrix invertible and, as it lengthens, ends any oscillation.
-        curvature = curvature.blend(model.curvature(curvatures / sigma), 1 - min(0.1 + 0.04 * index, 0.7))
+        curvature = curvature.blend(model.curvature(curvatures).scaled(1 / sigma), 1 - min(0.1 + 0.04 * index, 0.7))
         prior_precision = prior.precision(log_delta)
         precision = Precision(curvature, prior_precision)
         gradient = model.transpose_times(scores) / sigma - prior_precision * (mean - prior.mean)
         step = precision.solve(gradient)
+        del scores, curvatures  # at ten million rows, every vector held counts
         gain, change = float(gradient @ step), model.times(step)
         length = 1.0
         while gain * length > 0.5:  # shorter steps than this are within the quadratic's reach
@@ -74,6 +75,7 @@ def approximate(target: Target, start: Start, passes: int = 60, tolerance: float
             length /= 2
         mean = mean + length * step
         residuals -= length * change
+        del change
         move = prior.step(log_delta, mean, precision)
         freedom = len(mean) - prior_precision @ precision.variances
         settled = gain < tolerance**2 * 25 * max(freedom, 1) and np.abs(move).max(initial=0) < 4 * tolerance
