@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from semibayes.design.blocks import CurveBlock, LinearBlock, RandomBlock, Values
+from semibayes.design.blocks import Block, CurveBlock, LinearBlock, RandomBlock, Values
 from semibayes.design.layout import Layout
 from semibayes.design.sample import Sample
 from semibayes.design.splines import Spline
@@ -53,7 +53,8 @@ def arrange(formula: Formula, sample: Sample) -> Layout:
         grid = Spline(distinct[[0, -1]], 1)  # until the bandwidth is known: see `Spec.with_local_grids`
         local.append(CurveBlock(smoother.name, position, (smoother.covariate.label,), (grid,)))
         position += grid.size + 2
-    runs = sum(block.runs or block.size / 4 for block in (*linear, *curves, *random))
+    blocks: list[Block] = [*linear, *curves, *random]
+    runs = sum(block.runs or block.size / 4 for block in blocks)
     if 4 * runs * len(sample) > MOST_ENTRIES:
         raise InputError(
             f"The design would store {4 * runs * len(sample):,.0f} numbers; the limit is {MOST_ENTRIES:,}."

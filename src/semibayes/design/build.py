@@ -32,7 +32,7 @@ def build(formula: Formula, sample: Sample, splines_have_prior: bool = False) ->
     basis, penalties = builder.basis(), builder.penalty_matrix()
     if not basis.shape[1] and not formula.locals:
         raise InputError("The formula has no terms to fit.")
-    flat = ~penalties[:, : basis.shape[1]].any(axis=0)
+    flat = penalties[:, : basis.shape[1]].sum(axis=0) == 0
     if splines_have_prior:
         flat[builder.unpenalised] = False
     _check_rows(int(flat.sum()), len(sample))

@@ -61,7 +61,7 @@ class Spline:
         _evaluate(doubles(x), doubles(self.breaks), table, doubles(factor), columns, out.values, out.starts, run)
 
     def random_walk(self, order: int) -> tuple[np.ndarray, np.ndarray]:
-        """Orthonormal directions of the coefficients, and the penalty on each: first the free ones, lowest degree first.
+        """Orthonormal directions of the coefficients, the free ones first by degree, and the penalty on each.
 
         On equally spaced knots the penalty is the sum of squared differences. Elsewhere the differences are divided,
         so that a polynomial below that order is still free.

@@ -31,39 +31,46 @@ class Units:
         return (0.0, 1e-9) if prior.scale is None else (prior.scale[0], prior.scale[1] / self.spread)
 
     def shrinkage(self, prior: Prior, spec: Spec, model: Model) -> tuple[Model, Shrinkage]:
-        """Also the model, with linear coordinates that have unit size, or else a standard normal prior."""
+        """Also the model, with linear coordinates that have unit size, however wide their prior, and are independent in it."""
         own, linear = smoothing_prior(prior, spec, model, self.spread), linear_prior(prior, spec)
         shrinkage = replace(
             own, fixed=own.fixed * self.spread**2, rate=own.rate / self.spread**2, reach=own.reach / self.spread
         )
-        basis = model.basis.copy()
-        basis[:, : model.linear] /= np.sqrt(model.mean_squares()[: model.linear])
+        model = replace(model, basis=model.basis.copy())
         if len(linear.positions):
             root = np.linalg.cholesky(linear.covariance) / self.spread
-            basis[:, linear.positions] = model.basis[:, linear.positions] @ root
+            model.basis[:, linear.positions] = model.basis[:, linear.positions] @ root
             shrinkage.fixed[linear.positions] = 1
             shrinkage.mean[linear.positions] = np.linalg.solve(root, linear.mean / self.spread)
-        return replace(model, basis=basis), shrinkage
+        sizes = np.sqrt(model.mean_squares()[: model.linear])
+        model.basis[:, : model.linear] /= sizes
+        shrinkage.fixed[: model.linear] /= sizes**2
+        shrinkage.mean[: model.linear] *= sizes
+        return model, shrinkage
 
     def restored(self, posterior: Posterior) -> Posterior:
-        spread, shift = self.spread, self.centre * np.eye(1, posterior.mean.shape[1])[0]
+        spread, constant = self.spread, np.eye(1, posterior.mean.shape[1])[0]
         draws, groups, joint, errors = posterior.draws, posterior.groups, posterior.joint, posterior.spread
         if draws is not None:
-            delta2 = None if draws.delta2 is None else draws.delta2 * spread**2
             draws = Draws(
-                draws.coefficients * spread + shift, delta2, None if draws.sigma is None else draws.sigma * spread
+                draws.coefficients * spread + self.centre * constant,
+                None if draws.delta2 is None else draws.delta2 * spread**2,
+                None if draws.sigma is None else draws.sigma * spread,
             )
+        if groups is not None:
+            groups = GroupEffects(groups.mean * spread, groups.variance * spread**2, groups.covariance * spread**2)
+        if joint is not None:
+            joint = Joint(joint.correlation, joint.own * spread, joint.shared * spread)
+        if errors is not None:
+            shift, (low, high) = float(np.log(spread)), errors.limits
+            errors = replace(errors, log_scale=errors.log_scale + shift * constant, limits=(low + shift, high + shift))
         return replace(
             posterior,
-            mean=posterior.mean * spread + shift,
+            mean=posterior.mean * spread + self.centre * constant,
             covariance=posterior.covariance * spread**2,
             delta2=posterior.delta2 * spread**2,
             draws=draws,
-            groups=groups and GroupEffects(groups.mean * spread, groups.variance * spread**2, groups.covariance * spread**2),
-            joint=joint and Joint(joint.correlation, joint.own * spread, joint.shared * spread),
-            spread=errors and replace(
-                errors,
-                log_scale=errors.log_scale + np.log(spread) * np.eye(1, len(errors.log_scale))[0],
-                limits=(errors.limits[0] + float(np.log(spread)), errors.limits[1] + float(np.log(spread))),
-            ),
-        )  # fmt: skip
+            groups=groups,
+            joint=joint,
+            spread=errors,
+        )

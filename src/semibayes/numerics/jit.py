@@ -45,7 +45,7 @@ def kernel(function: Function) -> Function:
     Numba keeps it in NUMBA_CACHE_DIR, or else beside the source, or else in the user's cache folder.
     """
     compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
-    if not numba.config.DISABLE_JIT:
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         try:
             compiled.enable_caching()
         except RuntimeError:  # none of those can be written

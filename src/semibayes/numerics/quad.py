@@ -7,8 +7,10 @@ Offsets count elements of a C-contiguous float64 array of any shape, and are not
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
+
+intrinsic: Any = extending.intrinsic  # its stubs do not know that callers leave out the first argument
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 _LANE = ir.IntType(32)

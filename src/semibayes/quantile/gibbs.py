@@ -22,7 +22,7 @@ class State:
 
 @dataclass(frozen=True)
 class Walk:
-    """One curve for the Metropolis scheme: its coordinates, and how a unit step in each spline coefficient moves them."""
+    """A curve's coordinates, and how a unit step in each of its spline coefficients moves them."""
 
     coordinates: slice
     directions: np.ndarray

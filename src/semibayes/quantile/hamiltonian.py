@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 
 class Landscape(NamedTuple):
-    """The posterior about a reference point, where the loss is `base - slope @ change` until a residual changes sign."""
+    """The posterior about a reference point. The loss is `base - slope @ change` until a residual changes sign."""
 
     base: float
     slope: np.ndarray
@@ -191,7 +191,7 @@ def run(
     uniforms: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """One transition for each row of `normals`; its row of `out` gets the change of coordinates, the deltas and the loss.
+    """One transition for each row of `normals`. `out` gets the change of coordinates, the deltas and the loss.
 
     `state` has the rows: position, force, record, and four of scratch. `tuning` is the log step size, the number of
     warm-up transitions made and the number to make.

@@ -21,7 +21,7 @@ _CANDIDATE_LEVELS = np.array([0.5, 0.05, 0.1, 0.2, 0.35, 0.65, 0.8, 0.9, 0.95])
 _CANDIDATE_WIDTHS = np.array([2, 1, 0.5, 0.25, 0.12])  # in spreads of the errors
 # The normal approximation to a group's effect needs a loss that is smooth over this many of its standard errors.
 _GROUP_ERRORS = 3.0
-_SMOOTHING_POWER = 0.15  # 0 would be REML, whose delta can be zero
+_SMOOTHING_POWER = 0.25  # 0 would be REML, whose delta can be zero
 
 
 @dataclass(frozen=True)

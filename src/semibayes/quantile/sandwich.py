@@ -19,8 +19,9 @@ from semibayes.quantile.variational import Approximation, Target
 # Most departures are either absent or larger than they look, so the width that their prior gives is mostly moved to
 # where the data hint at one: that is, to the fit's sensitivity to the departure's size. Set by simulation.
 _DEPARTURE_VARIANCE = 0.3
-_DEPARTURE_SENSITIVITY = 3.0
-_PILOT_BIAS_VARIANCE = 0.8
+_DEPARTURE_SENSITIVITY = 2.7
+# Likewise, a smooth curve's bias is less than its random-walk prior expects.
+_PILOT_BIAS_VARIANCE = 0.5
 
 
 class Sandwich:
@@ -33,7 +34,10 @@ class Sandwich:
         lam = problem.prior.precision(location.log_delta)
         located = Precision(weighted.scaled(pilot.information), lam)
         self._location = located.covariance
-        self._location_bias = self._location * np.sqrt(_PILOT_BIAS_VARIANCE * lam[: model.size])
+        # A curve that the pilot straightened may still bend a little, so its bias is judged at delta^2's mean.
+        unsure = problem.prior.log_delta_variances(location.log_delta, location.precision)
+        lenient = np.maximum(problem.prior.precision(location.log_delta + unsure), 1e-300)
+        self._location_bias = self._location * (lam * np.sqrt(_PILOT_BIAS_VARIANCE / lenient))[: model.size]
         # What the groups' effects absorb of the scores, for each unit of information.
         self._absorbed = weighted.cross.T @ located.regression
         scale_score, information = scale_scores(np.abs(pilot.residuals) / scales)
@@ -63,7 +67,7 @@ class Sandwich:
         lam, held_out = prior.precision(fit.log_delta), left_out(target.loss, fit)
         inverse = inverse_of(self._bread(tau, target, held_out), lam)
         by_centre = inverse * (lam * borrowing.borrowed)
-        by_location = by_centre + pilot.information_at(tau) * inverse @ self._absorbed
+        by_location = by_centre if borrowing.problem.model.groups is None else self._through_groups(tau, lam)
         by_scale = by_centre * pilot.quantile(tau)
         own = [
             inverse * np.sqrt(np.where(borrowing.borrowed, _DEPARTURE_VARIANCE, 1) * lam),
@@ -84,6 +88,15 @@ class Sandwich:
             inverse @ sums + by_location @ self._location @ self._sums[0] + by_scale @ self._scale @ self._sums[1]
         )
         return Errors(np.hstack(own), np.hstack([through_scores, by_location @ self._location_bias]), standardised)
+
+    def _through_groups(self, tau: float, lam: np.ndarray) -> np.ndarray:
+        """How the pilot's error moves the fit, through the groups' effects and the borrowed curves.
+
+        That error can be far larger between groups than within, so the noise of a kernel's curvature must not mix them.
+        """
+        pilot, information = self._borrowing.pilot, self._borrowing.pilot.information_at(tau)
+        pull = information * self._absorbed + np.diag(lam * self._borrowing.borrowed)
+        return inverse_of(information * pilot.weighted.dense, lam) @ pull
 
     def _by_loadings(self, loadings: np.ndarray) -> np.ndarray:
         """A root of the covariance of a sum of scores, from its loadings on the pilot's two."""

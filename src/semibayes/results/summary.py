@@ -45,7 +45,7 @@ def estimate_tables(fit: "Fit", level: float) -> list[tuple[str, pd.DataFrame]]:
 
 
 def curve_notes(fit: "Fit") -> list[str]:
-    notes = {}
+    notes: dict[str, None] = {}
     for curve in fit.spec.curves:
         block = curve.block
         if curve.centred and block.by is not None:
