@@ -11,6 +11,7 @@ from semibayes.numerics.model import Model
 from semibayes.numerics.posterior import GroupEffects, Posterior, Spread
 from semibayes.numerics.scale import standard_shape
 from semibayes.numerics.smoothing import Shrinkage
+from semibayes.quantile.errors import inverse_of
 from semibayes.quantile.pilot import Pilot
 from semibayes.quantile.problem import Problem
 from semibayes.quantile.variational import Approximation
@@ -49,9 +50,30 @@ def with_groups(posterior: Posterior, problem: Problem, pilot: Pilot, seed: np.r
         posterior,
         delta2=np.column_stack([posterior.delta2, np.full(len(posterior.mean), variance)]),
         draws=draws,
-        groups=GroupEffects(*(part[None] for part in approximate_effects(model, location))),
+        groups=_effects_beside(posterior, problem, pilot),
         spread=spread_with_groups(model, pilot),
     )
+
+
+def _effects_beside(posterior: Posterior, problem: Problem, pilot: Pilot) -> GroupEffects:
+    """The pilot's effects, with errors that offset those of each quantile's own coefficients.
+
+    A seen group's prediction can be far better known than either its effect or the intercept, and is then a small
+    difference of large variances. They must all come from one covariance.
+    """
+    model, location = problem.model, pilot.location
+    assert model.groups is not None
+    weights, own = problem.mass / pilot.scale.rows**2, 1 / location.precision.group_precision
+    from_rows = 1 - own * np.exp(-2 * location.log_delta[-1])
+    regression = model.rows.sums(weights * (from_rows / pilot.weighted.diagonal)[model.groups], model.groups, len(own))
+    covariance = -regression @ posterior.covariance
+    # What a quantile's coefficients know less than the pilot's, the effects cannot offset.
+    lam = problem.prior.precision(location.log_delta)[: model.size] / pilot.information
+    unit = model.basis @ inverse_of(pilot.weighted.dense, lam) @ model.basis.T
+    excess = [max(1 / pilot.information_at(tau) - 1 / pilot.information, 0) for tau in problem.taus]
+    variance = own - np.einsum("tgw,gw->tg", covariance, regression)
+    variance += np.outer(excess, (regression @ unit * regression).sum(axis=1))
+    return GroupEffects(np.tile(location.mean[model.size :], (len(excess), 1)), variance, covariance)
 
 
 def approximate_effects(model: Model, fit: Approximation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
