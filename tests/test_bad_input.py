@@ -125,6 +125,45 @@ def test_an_impossible_weight(fit, weight, cause):
         fit(FORMULA, with_cell("w", weight), weights="w")
 
 
+@pytest.mark.parametrize("tau", [{0.7, 0.3}, iter([0.7, 0.3]), np.array([0.7, 0.3]), pd.Series([0.7, 0.3])])
+def test_quantiles_may_come_in_any_collection(tau):
+    assert sb.fit_quantile("y ~ x", ROWS, tau, method="fast").taus == (0.3, 0.7)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "cause"),
+    [
+        ("fast", {"prior": sb.Prior(sd=1e300)}, "prior's sd"),
+        ("mean", {"prior": sb.Prior(sd={"x": 1e-300})}, "prior's sd"),
+        ("mean", {"prior": sb.Prior(mean=-1e300, sd=1)}, "prior's mean"),
+        ("mean", {"sigma": 1e300}, "sigma"),
+        ("fast", {"borrow": "no"}, "borrow"),
+        ("fast", {"weights": ROWS.w}, "name of a column"),
+        ("mcmc", {"sampling": sb.Sampling(chains=256, draws=10**7)}, "limit"),
+    ],
+)
+def test_an_impossible_setting(model, arguments, cause):
+    with pytest.raises(sb.InputError, match=cause):
+        FITS[model](FORMULA, ROWS, **arguments)
+
+
+@exact_models
+@pytest.mark.parametrize("sd", [1e6, 1e30])
+def test_a_very_wide_prior_is_no_prior(fit, sd):
+    formula = FORMULA + " + s(z, k=5, fx=True)"
+    assert_allclose(
+        fit(formula, ROWS, prior=sb.Prior(sd=sd)).predict(ROWS), fit(formula, ROWS).predict(ROWS), atol=0.01
+    )
+
+
+@exact_models
+def test_a_very_narrow_prior_fixes_the_coefficient(fit):
+    fixed = fit(FORMULA, ROWS, prior=sb.Prior(mean={"x": 0.9}, sd={"x": 1e-30})).predict(ROWS)
+    offset = fit("y ~ offset(0.9 * x) + g + s(u)", ROWS).predict(ROWS)
+    assert (abs(fixed.estimate - offset.estimate) < offset.sd).all()
+    assert np.median(fixed.sd / offset.sd) == pytest.approx(1, abs=0.2)
+
+
 @every_model
 def test_a_curve_of_another_s_covariate_in_disguise_draws_a_warning(fit):
     with pytest.warns(sb.FitWarning, match=r"s\(v\) is a linear function of other terms"):

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from kinds import mixed_rows
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import semibayes as sb
-from kinds import mixed_rows
 from semibayes.design import build, training_sample
 from semibayes.design.splines import Spline
 from semibayes.formula import parse

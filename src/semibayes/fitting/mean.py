@@ -10,7 +10,7 @@ from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.design.variables import numbers
 from semibayes.errors import InputError, warn
 from semibayes.fitting.doubts import dependent_curves
-from semibayes.fitting.priors import checked_prior, covers_splines, linear_prior, smoothing_prior
+from semibayes.fitting.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
 from semibayes.formula import Formula, parse
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
 from semibayes.mean.engine import Problem, fit_profile
@@ -99,6 +99,7 @@ def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: f
         raise InputError("fit_mean puts no prior on sigma. Leave out the prior's scale, or give a known sigma.")
     if sigma is not None:
         check_number("sigma", sigma, positive=True)
+        check_magnitude("sigma", sigma)
     if liu is not None:
         check_number("liu", liu)
         if not 0 <= liu <= 1:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semibayes.design import Spec
+from semibayes.design.variables import LARGEST
 from semibayes.errors import InputError, listing, suggestion
 from semibayes.numerics.model import Model
 from semibayes.numerics.smoothing import Shrinkage
@@ -26,7 +27,18 @@ class LinearPrior:
 def checked_prior(prior: Any) -> Prior:
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"prior must be a semibayes.Prior, not a {type(prior).__name__}.")
-    return Prior() if prior is None else prior
+    prior = prior or Prior()
+    for name in ("mean", "sd", "smoothing", "scale"):
+        given = getattr(prior, name)
+        if given is not None:
+            for value in given.values() if isinstance(given, Mapping) else np.ravel(given):
+                check_magnitude(f"The prior's {name}", value, least=0 if name == "mean" else 1 / LARGEST)
+    return prior
+
+
+def check_magnitude(name: str, value: float, least: float = 1 / LARGEST) -> None:
+    if not least <= abs(value) <= LARGEST:
+        raise InputError(f"{name} must be from {least:g} to {LARGEST:g} in size, not {value:g}.")
 
 
 def linear_prior(prior: Prior, spec: Spec) -> LinearPrior:
@@ -66,7 +78,9 @@ def smoothing_prior(prior: Prior, spec: Spec, model: Model, spread: float) -> Sh
             model.penalties, prior.smoothing[0], prior.smoothing[1] / spec.penalty_units
         )
     if covers_splines(prior):
-        shrinkage.fixed[spec.unpenalised] = np.array(prior.sd, float) ** -2
+        # A wider prior than this is just as flat, and would only magnify rounding errors in the intervals.
+        least = 1e-20 * model.mean_squares()[spec.unpenalised] / spread**2
+        shrinkage.fixed[spec.unpenalised] = np.maximum(np.array(prior.sd, float) ** -2, least)
     return shrinkage
 
 

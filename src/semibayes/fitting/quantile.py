@@ -1,6 +1,6 @@
 """`fit_quantile`: joins the stages for the quantile model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 from numbers import Real
 from typing import Any
 
@@ -60,6 +60,8 @@ def fit_quantile(
     """
     terms, taus, prior = parse(formula), _checked_taus(tau), checked_prior(prior)
     settings = _checked_settings(terms, posterior, method, sampling, cluster, seed)
+    if borrow not in (True, False):
+        raise InputError(f"borrow must be True or False, not {borrow!r}.")
     sample = training_sample(terms, data, weights, cluster)
     with one_blas_thread(), Workers(settings.threads) as workers:
         spec, model = build(terms, sample, covers_splines(prior))
@@ -72,7 +74,7 @@ def fit_quantile(
         )  # fmt: skip
         walks = _walks(spec, model, units) if settings.algorithm == "metropolis" else ()
         inference = Inference(settings if method == "mcmc" else None, np.random.SeedSequence(seed), workers, walks)
-        result, doubts = _posterior(posterior, problem, inference, borrow)
+        result, doubts = _posterior(posterior, problem, inference, bool(borrow))
         result = make_monotone(units.restored(result), spec.monotone, model.gram)
     doubts += (*dependent_curves(spec), *_thin_data(taus, sample), *_unconverged(taus, result))
     for doubt in doubts:
@@ -94,7 +96,7 @@ def _posterior(kind: str, problem: Problem, inference: Inference, borrow: bool) 
 
 
 def _checked_taus(tau: Any) -> tuple[float, ...]:
-    values = [tau] if np.isscalar(tau) or not isinstance(tau, Iterable) else np.ravel(np.array(tau, object)).tolist()
+    values = np.ravel(np.array(list(tau) if isinstance(tau, Set | Iterator) else tau, object)).tolist()
     if not 1 <= len(values) <= MOST_QUANTILES:
         raise InputError(f"tau must hold from 1 to {MOST_QUANTILES} quantiles, not {len(values):,}.")
     for value in values:

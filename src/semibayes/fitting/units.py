@@ -31,7 +31,7 @@ class Units:
         return (0.0, 1e-9) if prior.scale is None else (prior.scale[0], prior.scale[1] / self.spread)
 
     def shrinkage(self, prior: Prior, spec: Spec, model: Model) -> tuple[Model, Shrinkage]:
-        """Also the model, with linear coordinates that have unit size, however wide their prior, and are independent in it."""
+        """Also the model, with linear coordinates of unit size that are independent in the prior."""
         own, linear = smoothing_prior(prior, spec, model, self.spread), linear_prior(prior, spec)
         shrinkage = replace(
             own, fixed=own.fixed * self.spread**2, rate=own.rate / self.spread**2, reach=own.reach / self.spread
