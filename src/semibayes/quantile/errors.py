@@ -68,6 +68,10 @@ def left_out_sums(
     return (left_out @ model.basis).T
 
 
-def few_clusters_factor(clusters: np.ndarray) -> float:
+def student_factor(freedom: float) -> float:
     """Makes normal 95% intervals as wide as Student's t would."""
-    return float(stdtrit(clusters.max(), 0.975) / ndtri(0.975))
+    return float(stdtrit(freedom, 0.975) / ndtri(0.975))
+
+
+def few_clusters_factor(clusters: np.ndarray) -> float:
+    return student_factor(clusters.max())

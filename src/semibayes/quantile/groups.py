@@ -16,6 +16,13 @@ from semibayes.quantile.pilot import Pilot
 from semibayes.quantile.problem import Problem
 from semibayes.quantile.variational import Approximation
 
+MOST_LEVERAGE = 0.9  # of a group's effect on one row
+
+
+def effects_freedom(pilot: Pilot) -> np.ndarray:
+    """The share of each group's effect that comes from its own rows, and not from the prior."""
+    return 1 - np.exp(-2 * pilot.location.log_delta[-1]) / pilot.location.precision.group_precision
+
 
 def without_groups(problem: Problem, pilot: Pilot) -> Problem:
     """The response less its group's effect, with the spread that estimating those effects took away put back."""
@@ -23,7 +30,7 @@ def without_groups(problem: Problem, pilot: Pilot) -> Problem:
     if model.groups is None:
         return problem
     curvatures = pilot.information * problem.mass / pilot.scale.rows**2
-    leverages = np.minimum(curvatures / location.precision.group_precision[model.groups], 0.9)
+    leverages = np.minimum(curvatures / location.precision.group_precision[model.groups], MOST_LEVERAGE)
     response = (
         problem.response
         - location.mean[model.size :][model.groups]
@@ -64,8 +71,8 @@ def _effects_beside(posterior: Posterior, problem: Problem, pilot: Pilot) -> Gro
     model, location = problem.model, pilot.location
     assert model.groups is not None
     weights, own = problem.mass / pilot.scale.rows**2, 1 / location.precision.group_precision
-    from_rows = 1 - own * np.exp(-2 * location.log_delta[-1])
-    regression = model.rows.sums(weights * (from_rows / pilot.weighted.diagonal)[model.groups], model.groups, len(own))
+    shares = weights * (effects_freedom(pilot) / pilot.weighted.diagonal)[model.groups]
+    regression = model.rows.sums(shares, model.groups, model.group_count)
     covariance = -regression @ posterior.covariance
     # What a quantile's coefficients know less than the pilot's, the effects cannot offset.
     lam = problem.prior.precision(location.log_delta)[: model.size] / pilot.information

@@ -12,6 +12,7 @@ from semibayes.numerics.robust import thinned
 from semibayes.numerics.scale import scale_scores
 from semibayes.quantile.borrowing import Borrowing
 from semibayes.quantile.errors import Errors, blended, few_clusters_factor, inverse_of, left_out_sums, root_of
+from semibayes.quantile.groups import MOST_LEVERAGE, effects_freedom
 from semibayes.quantile.loss import blurred
 from semibayes.quantile.pilot import bandwidth, left_out, normal_density
 from semibayes.quantile.variational import Approximation, Target
@@ -54,6 +55,8 @@ class Sandwich:
         if problem.model.groups is not None:
             whiten = np.linalg.inv(root_of(weighted.dense))
             self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
+            # Residuals tell of the spread only through the share of each error that its group's effect leaves.
+            self._roots[1] = own_root / (1 - min(effects_freedom(pilot).sum() / len(model), MOST_LEVERAGE))
         location_score = pilot.loss.expected(pilot.residuals, location.variances)[1] / self._unit
         # Weights may depend on the errors, so a row counts in the scores' moments as it does in their sums.
         self._emphasis = problem.mass[self._rows] / np.sqrt(np.mean(problem.mass[self._rows] ** 2))

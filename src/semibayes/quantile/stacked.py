@@ -6,7 +6,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from semibayes.numerics.robust import quantiles, thinned
-from semibayes.quantile.errors import Errors, blended, few_clusters_factor, inverse_of, left_out_sums, root_of
+from semibayes.quantile.errors import (
+    Errors,
+    blended,
+    few_clusters_factor,
+    inverse_of,
+    left_out_sums,
+    root_of,
+    student_factor,
+)
 from semibayes.quantile.loss import blurred
 from semibayes.quantile.pilot import bandwidth, left_out, normal_density
 from semibayes.quantile.problem import Problem
@@ -30,10 +38,13 @@ class Stack:
 
     def errors(self, target: Target, fit: Approximation) -> Errors:
         model, clusters, lam = target.model, self.problem.clusters, target.prior.precision(fit.log_delta)
-        seen, expected, nearby = self._curvatures(target, left_out(target.loss, fit))
+        held_out = left_out(target.loss, fit)
+        seen, expected, nearby = self._curvatures(target, held_out)
         curvatures = blended(expected, seen, nearby)
         inverse = inverse_of(model.curvature(curvatures).dense, lam)
-        scores = target.loss.expected(fit.residuals, fit.variances)[1]
+        residuals = (fit.residuals + held_out) / 2 if clusters is None else fit.residuals
+        # The density has a relative variance of 1 / nearby, as an SD with half that many degrees of freedom does.
+        scores = target.loss.expected(residuals, fit.variances)[1] * student_factor(max(nearby / 2, 2))
         own = [inverse * np.sqrt(lam), target.prior.smoothing_uncertainty(fit.log_delta, fit.mean, fit.precision)]
         totals = np.bincount(self.owners, scores)
         if clusters is not None:
