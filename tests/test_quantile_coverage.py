@@ -1,0 +1,37 @@
+"""Smaller runs of benchmarks/quantile_coverage.py."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(BENCHMARKS)
+    STUDY = runpy.run_path(str(BENCHMARKS / "quantile_coverage.py"))
+VARIANTS = ["groups of 10, far apart", "groups of 10, skewed", "clusters, curve between them"]
+SCENARIOS = STUDY["SCENARIOS"] | {name: STUDY["VARIANTS"][name] for name in VARIANTS}
+SETS = 60
+ERROR = np.sqrt(0.95 * 0.05 / SETS)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_truth_is_recovered_and_covered(name):
+    scenario = SCENARIOS[name]
+    table = STUDY["study"](scenario, SETS, seed=7, method="fast").unstack()
+    shares, slopes, curves = table.share, list(scenario.slopes), list(scenario.curves)
+    assert shares[slopes].min(axis=None) > 0.95 - 4 * ERROR  # the least of about seventy, over all scenarios
+    assert shares[slopes].mean(axis=None) > 0.95 - 3 * ERROR / np.sqrt(len(slopes))
+    # A curve's share is a mean over points, worth about four independent ones. The promise is 0.92.
+    assert shares.filter([*curves, "quantile"]).min(axis=None) > 0.92 - 2 * ERROR / 2
+    assert table.error[curves].max(axis=None) < 0.5  # a flat line's error is 0.7
+    assert table.error.x1.max() < 0.2
+    if scenario.effects:
+        assert np.abs(shares["new rows below"] - np.array(scenario.taus)).max() < 0.025
+    if scenario.censoring:
+        assert shares.censored.between(0.28, 0.32).all()
+    if scenario.differences:
+        assert shares["v differs"].item() > 0.9 and shares["x1 differs"].item() < 0.05 + 3 * ERROR
+    if "found at peak" in shares:
+        assert shares["found at peak"][0.9] > 0.9 and shares["found at peak"][0.5] < 0.05 + 3 * ERROR
