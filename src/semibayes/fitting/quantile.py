@@ -22,9 +22,9 @@ from semibayes.quantile.calibrated import calibrated_posterior
 from semibayes.quantile.censored import censored_posterior
 from semibayes.quantile.chains import LEAST_ESS, MOST_RHAT
 from semibayes.quantile.composite import composite_posterior
-from semibayes.quantile.gibbs import Walk
 from semibayes.quantile.heaps import spread_heaps
 from semibayes.quantile.inference import Inference
+from semibayes.quantile.metropolis import Walk
 from semibayes.quantile.problem import Problem
 from semibayes.results.fit import Origin
 from semibayes.results.quantile import QuantileFit

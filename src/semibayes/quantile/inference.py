@@ -10,7 +10,8 @@ from semibayes.numerics.posterior import Convergence, Draws, Posterior
 from semibayes.numerics.workers import Workers
 from semibayes.quantile.chains import Run, Sampler, run_chains
 from semibayes.quantile.errors import Errors
-from semibayes.quantile.gibbs import GibbsSampler, Walk
+from semibayes.quantile.gibbs import GibbsSampler
+from semibayes.quantile.metropolis import MetropolisSampler, Walk
 from semibayes.quantile.tuned import TunedSampler
 from semibayes.quantile.variational import Approximation, Start, Target, approximate
 from semibayes.settings import Sampling
@@ -59,7 +60,7 @@ class Inference:
     def _sampler(self, target: Target, fit: Approximation) -> Sampler:
         assert self.sampling is not None
         if self.sampling.algorithm == "metropolis":
-            return GibbsSampler(target, fit, self.walks, self.sampling.step)
+            return MetropolisSampler(target, fit, self.walks, self.sampling.step)
         if self.sampling.algorithm == "gibbs" or target.model.groups is not None:
             return GibbsSampler(target, fit)
         return TunedSampler(target, fit)

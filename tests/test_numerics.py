@@ -1,0 +1,53 @@
+"""The sparse products, the precision with its groups and the blurred loss, against dense arithmetic."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from semibayes.numerics.model import Model
+from semibayes.numerics.precision import Precision
+from semibayes.numerics.rows import RowMatrix
+from semibayes.quantile.loss import blurred
+
+
+def random_rows(count, rng):
+    """With runs that overlap, and the same matrix in dense form."""
+    rows = RowMatrix(rng.normal(size=(count, 3, 4)), rng.integers(0, 8, (count, 3), dtype=np.int32), 11)
+    dense = np.zeros((count, 11))
+    np.add.at(dense, (np.arange(count)[:, None, None], rows.starts[..., None] + np.arange(4)), rows.values)
+    return rows, dense
+
+
+@pytest.mark.parametrize("count", [0, 1, 50, 20_001])
+def test_the_products_are_those_of_the_dense_matrix(count):
+    rng = np.random.default_rng(count)
+    (rows, dense), weights, vector = random_rows(count, rng), rng.random(count), rng.normal(size=11)
+    covariance = np.cov(rng.normal(size=(11, 30)))
+    np.testing.assert_allclose(rows.dense(), dense, atol=1e-12)
+    np.testing.assert_allclose(rows.times(vector), dense @ vector, atol=1e-10)
+    np.testing.assert_allclose(rows.transpose_times(weights), weights @ dense, atol=1e-8)
+    np.testing.assert_allclose(rows.gram(weights), (dense.T * weights) @ dense, atol=1e-8)
+    np.testing.assert_allclose(rows.row_variances(covariance), ((dense @ covariance) * dense).sum(axis=1))
+
+
+def test_eliminating_the_groups_changes_nothing():
+    rng = np.random.default_rng(1)
+    (rows, dense), basis, groups = random_rows(60, rng), rng.normal(size=(11, 6)), rng.integers(0, 7, 60, np.int32)
+    model = Model(rows, basis, np.ones((1, 13)), dense.T @ dense, np.zeros(6, int), 0, False, groups, 7)
+    whole, weights, prior = np.hstack([dense @ basis, np.eye(7)[groups]]), rng.random(60), rng.random(13)
+    matrix = (whole.T * weights) @ whole + np.diag(prior)
+    precision, inverse = Precision(model.curvature(weights), prior), np.linalg.inv(matrix)
+    np.testing.assert_allclose(precision.solve(np.eye(13)), inverse, atol=1e-12)
+    np.testing.assert_allclose(precision.variances, inverse.diagonal())
+    np.testing.assert_allclose(precision.row_variances(model), ((whole @ inverse) * whole).sum(axis=1))
+    white = np.array([precision.draw(rng) for _ in range(4000)]) @ np.linalg.cholesky(matrix)
+    np.testing.assert_allclose(white.T @ white / 4000, np.eye(13), atol=4 * np.sqrt(2 / 4000))
+
+
+def test_the_blurred_loss_has_its_closed_form():
+    residuals, sd, tau = np.linspace(-20, 20, 401), 2.0, 0.3
+    total, scores, curvatures = blurred(residuals, np.full(401, sd**2), np.full(401, 1.5), tau)
+    below, density = stats.norm.cdf(-residuals / sd), stats.norm.pdf(residuals / sd)
+    np.testing.assert_allclose(scores, 1.5 * (tau - below), atol=1e-6)
+    np.testing.assert_allclose(curvatures, 1.5 * density / sd, atol=2e-6)
+    assert total == pytest.approx(1.5 * (residuals @ (tau - below) + sd * density.sum()), rel=1e-7)
