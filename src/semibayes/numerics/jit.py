@@ -44,7 +44,8 @@ def kernel(function: Function) -> Function:
 
     Numba keeps it in NUMBA_CACHE_DIR, or else beside the source, or else in the user's cache folder.
     """
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    # Unless a kernel's callees are inlined, a fresh run and a cached one call copies that round differently.
+    compiled = numba.njit(nogil=True, forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         try:
             compiled.enable_caching()
