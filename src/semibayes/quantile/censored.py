@@ -83,11 +83,14 @@ def _climb(problem: Problem, stack: Stack, inference: Inference) -> tuple[list[t
 
 def _beyond_reach(tau: float, highest: float) -> str:
     advice = f"The data reach no further than about tau={highest:.2f}." if highest else "There are too few events."
-    return f"The quantile tau={tau:g} cannot be estimated: with this much censoring it lies beyond the last event for most rows. {advice}"
+    return (
+        f"The quantile tau={tau:g} cannot be estimated: with this much censoring it lies beyond the last event for "
+        f"most rows. {advice}"
+    )
 
 
 def _partly_beyond(tau: float, share: float) -> str:
     return (
-        f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: there it lies "
-        "beyond the last event, and the fit is an extrapolation. Use a lower tau."
+        f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: there it "
+        "lies beyond the last event, and the fit is an extrapolation. Use a lower tau."
     )

@@ -26,7 +26,8 @@ def composite_posterior(problem: Problem, inference: Inference) -> Posterior:
     taus, size = np.array(problem.taus), problem.model.size
     if problem.model.rows.values.size * len(taus) > _MOST_STACKED:
         raise InputError(
-            f"A composite fit repeats each row for each quantile, which here takes more than {_MOST_STACKED:,} numbers. Use fewer quantiles."
+            f"A composite fit repeats each row for each quantile, which here takes more than "
+            f"{_MOST_STACKED:,} numbers. Use fewer quantiles."
         )
     pilot = fit_pilot(problem)
     dense, location, extra = without_groups(problem, pilot), pilot.location, (0, len(taus) - 1)

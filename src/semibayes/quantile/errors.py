@@ -73,5 +73,8 @@ def student_factor(freedom: float) -> float:
     return float(stdtrit(freedom, 0.975) / ndtri(0.975))
 
 
-def few_clusters_factor(clusters: np.ndarray) -> float:
-    return student_factor(clusters.max())
+def few_clusters_factor(clusters: np.ndarray, scores: np.ndarray) -> float:
+    """With Satterthwaite's degrees of freedom, which are few when a few clusters hold most of a tail's rows."""
+    squares = np.bincount(clusters, scores) ** 2
+    freedom = 2 * squares.sum() * squares.mean() / (squares.var() + 1e-300)
+    return student_factor(min(max(freedom, 1), len(squares) - 1))

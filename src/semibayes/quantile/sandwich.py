@@ -22,7 +22,7 @@ from semibayes.quantile.variational import Approximation, Target
 _DEPARTURE_VARIANCE = 0.3
 _DEPARTURE_SENSITIVITY = 2.7
 # Likewise, a smooth curve's bias is less than its random-walk prior expects.
-_PILOT_BIAS_VARIANCE = 0.5
+_PILOT_BIAS_VARIANCE = 0.65
 
 
 class Sandwich:
@@ -45,9 +45,10 @@ class Sandwich:
         scale_lam = pilot.scale.lam[-model.size :] / np.exp(2 * np.log(scales[self._rows]).mean())
         self._scale = inverse_of(weighted.dense * information, scale_lam)
         if problem.clusters is not None:
-            self._hat = inverse_of(weighted.dense * pilot.information, lam[: model.size])
+            inverse = inverse_of(weighted.dense * pilot.information, lam[: model.size])
+            curvatures = pilot.information * self._unit / scales
             location_score = pilot.loss.expected(location.residuals, location.variances)[1]
-            self._sums = [self._by_cluster(location_score), self._by_cluster(scale_score * self._unit)]
+            self._sums = [self._by_cluster(s, curvatures, inverse) for s in (location_score, scale_score * self._unit)]
             return
         meat = weighted.dense if problem.weights is None else model.curvature(self._unit**2).dense
         own_root = root_of(meat)
@@ -78,10 +79,12 @@ class Sandwich:
             * (_DEPARTURE_SENSITIVITY if borrowing.borrowed.any() else 1),
         ]
         clustered = borrowing.problem.clusters is not None
-        scores = target.loss.expected(fit.residuals if clustered else (fit.residuals + held_out) / 2, fit.variances)[1]
+        residuals = fit.residuals if clustered else (fit.residuals + held_out) / 2
+        _, scores, curvatures = target.loss.expected(residuals, fit.variances)
         standardised = scores[self._rows] / self._unit[self._rows]
         if clustered:
-            sums = self._by_cluster(scores)
+            # In a tail, the clusters with the largest scores also have the most rows near the quantile: more leverage.
+            sums = self._by_cluster(scores, curvatures, inverse_of(target.model.curvature(curvatures).dense, lam))
         else:
             standardised = standardised * self._emphasis
             loadings = self._standard @ standardised / len(standardised)
@@ -105,13 +108,11 @@ class Sandwich:
         """A root of the covariance of a sum of scores, from its loadings on the pilot's two."""
         return np.hstack([loading * root for loading, root in zip(loadings, self._roots, strict=True)])
 
-    def _by_cluster(self, scores: np.ndarray) -> np.ndarray:
-        pilot, clusters = self._borrowing.pilot, self._borrowing.problem.clusters
+    def _by_cluster(self, scores: np.ndarray, curvatures: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+        clusters = self._borrowing.problem.clusters
         assert clusters is not None
-        curvatures = pilot.information * self._unit / pilot.scale.rows
-        return left_out_sums(self._borrowing.model, clusters, scores, curvatures, self._hat) * few_clusters_factor(
-            clusters
-        )
+        sums = left_out_sums(self._borrowing.model, clusters, scores, curvatures, inverse)
+        return sums * few_clusters_factor(clusters, scores)
 
     def _bread(self, tau: float, target: Target, held_out: np.ndarray) -> np.ndarray:
         """The pilot knows the density's level better than a kernel does, so the kernel only says how it varies."""

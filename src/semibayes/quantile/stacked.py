@@ -49,7 +49,7 @@ class Stack:
         totals = np.bincount(self.owners, scores)
         if clusters is not None:
             sums = left_out_sums(model, clusters[self.owners], scores, expected, inverse) * few_clusters_factor(
-                clusters
+                clusters[self.owners], scores
             )
             return Errors(np.hstack(own), inverse @ sums, totals[thinned(len(totals))])
         meat = np.zeros_like(inverse)
