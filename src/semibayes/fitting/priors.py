@@ -1,7 +1,7 @@
 """A user's prior, on the model's coordinates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from semibayes.errors import InputError, listing, suggestion
 from semibayes.numerics.model import Model
 from semibayes.numerics.smoothing import Shrinkage
 from semibayes.settings import Prior
+
+_STEEPENING = 0.25  # the k-th wave's size falls as k^-4, so this adds one power of k
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,20 @@ def smoothing_prior(prior: Prior, spec: Spec, model: Model, spread: float) -> Sh
         least = 1e-20 * model.mean_squares()[spec.unpenalised] / spread**2
         shrinkage.fixed[spec.unpenalised] = np.maximum(np.array(prior.sd, float) ** -2, least)
     return shrinkage
+
+
+def steepened(spec: Spec, model: Model) -> Model:
+    """With each curve's quicker waves penalised more: half an order above its random walk, with the same free part.
+
+    Most curves are smoother than a second-order random walk, and a third-order one copes badly with a kink.
+    """
+    penalties, sizes = model.penalties.copy(), model.mean_squares()
+    for curve in spec.curves:
+        if len(curve.penalties) == 1:
+            penalty = penalties[curve.penalties[0], : model.size]
+            waves = sizes[penalty > 0]
+            penalty[penalty > 0] *= np.maximum(waves / waves.max(), 1e-6) ** -_STEEPENING
+    return replace(model, penalties=penalties)
 
 
 def _covariance(given: Any, slopes: list[str]) -> tuple[list[str], np.ndarray]:

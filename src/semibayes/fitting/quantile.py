@@ -9,7 +9,7 @@ import numpy as np
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.fitting.doubts import dependent_curves
-from semibayes.fitting.priors import checked_prior, covers_splines
+from semibayes.fitting.priors import checked_prior, covers_splines, steepened
 from semibayes.fitting.units import Units
 from semibayes.formula import Formula, parse
 from semibayes.numerics.blas import one_blas_thread
@@ -65,6 +65,8 @@ def fit_quantile(
     sample = training_sample(terms, data, weights, cluster)
     with one_blas_thread(), Workers(settings.threads) as workers:
         spec, model = build(terms, sample, covers_splines(prior))
+        if posterior != "ald" and prior.smoothing is None:
+            model = steepened(spec, model)
         units = Units.of(sample.target, model.intercept)
         model, shrinkage = units.shrinkage(prior, spec, model)
         response = sample.response if posterior == "ald" else spread_heaps(sample.response, sample.observed)

@@ -51,7 +51,7 @@ class Workers:
         self._owner = threading.current_thread()
         self._lock = threading.Lock()
         self._stage, self._done, self._total = "Fitting", 0, 1
-        self._next_shown = time.monotonic() + _QUIET_SECONDS
+        self._clock, self._wait = time.monotonic(), _QUIET_SECONDS
         self._line_open = False
 
     def __enter__(self) -> "Workers":
@@ -86,9 +86,11 @@ class Workers:
         with self._lock:
             self._done += amount
             now = time.monotonic()
-            if now < self._next_shown or sys.stderr is None:
+            # One long gap is a kernel being compiled, which has its own notice.
+            self._clock, self._wait = now, self._wait - min(now - self._clock, 0.5)
+            if self._wait > 0 or sys.stderr is None:
                 return
             self._line_open = sys.stderr.isatty() or "ipykernel" in sys.modules
-            self._next_shown = now + (0.2 if self._line_open else _SECONDS_BETWEEN_LINES)
+            self._wait = 0.2 if self._line_open else _SECONDS_BETWEEN_LINES
             line = f"{self._stage}: {self._done / self._total:.0%}" if self._total > 1 else f"{self._stage}..."
             print(f"\r{line:40}" if self._line_open else f"{line}\n", end="", file=sys.stderr, flush=True)

@@ -84,7 +84,9 @@ def _mixing(values: np.ndarray, length: int, most_lags: int) -> tuple[float, flo
     pair = least = 2 - (within - _autocovariance(values, length, 1)) / pooled
     while pair > 0 and lag < min(length - 4, most_lags):
         least = min(least, pair)
-        time, lag = time + 2 * least, lag + 2
+        # Far out they change slowly, so one pair can stand for several; else a slow chain would take quadratic time.
+        pairs = 1 if lag < 512 else min(lag // 64, (length - lag) // 2 - 1)
+        time, lag = time + 2 * pairs * least, lag + 2 * pairs
         even = 1 - (within - _autocovariance(values, length, lag)) / pooled
         pair = even + 1 - (within - _autocovariance(values, length, lag + 1)) / pooled
     time += even if even > 0 or pair >= 0 else 0.0

@@ -85,7 +85,7 @@ def _sweeps(
     rng: np.random.Generator,
     out: np.ndarray,
 ) -> None:
-    """`state` and each row of `out` are the coordinates, each log delta and sigma. Every update uses the latest values."""
+    """`state` and each row of `out` hold the coordinates, each log delta and sigma."""
     columns, linear, weights, skew = scheme.columns, scheme.linear, scheme.weights, scheme.tau - 0.5
     penalties, fixed, mean = prior[:3]
     coefficients, log_delta = state[: len(columns)], state[len(columns) : -1]

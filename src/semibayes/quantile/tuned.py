@@ -1,7 +1,10 @@
 """The tuned sampler: the normal approximation sets the geometry, and a Metropolis test keeps the chain exact."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from semibayes.numerics.model import Curvature
 from semibayes.numerics.precision import Precision
 from semibayes.quantile import hamiltonian
 from semibayes.quantile.chains import Segment
@@ -9,6 +12,7 @@ from semibayes.quantile.hamiltonian import Banded, Landscape, Rows, Scratch
 from semibayes.quantile.variational import Approximation, Target
 
 _STEERING_MARGIN = 3.0  # in posterior SDs: a row farther than this from the fit seldom changes sign
+_LINKED = 0.2  # the share of a flat coordinate's variance that a term explains
 _SMOOTHING_STRIDE = 1.3  # log delta's tails are longer than its curvature at the mode suggests
 
 
@@ -17,7 +21,8 @@ class TunedSampler:
 
     def __init__(self, target: Target, fit: Approximation) -> None:
         self.target, self.fit = target, fit
-        self.landscape, self.centre = _landscape(target, fit)
+        self.turn, turned, turned_fit = _diagonalised(target, fit)
+        self.landscape, self.centre = _landscape(turned, turned_fit)
         land = self.landscape
         self.work = 8 * (land.steering * land.near.starts.shape[1] + land.basis.values.size // 8) + len(land.margins)
 
@@ -49,7 +54,34 @@ class _Chain:
         sigma = None
         if target.sigma_prior is not None:  # it was integrated out, so it follows exactly from each draw's loss
             sigma = (land.sigma_scale + out[:, -1]) / self._rng.standard_gamma(land.sigma_shape, iterations)
-        return Segment(self._sampler.fit.mean + out[:, :used], out[:, size:-1] ** 2, sigma)
+        return Segment(self._sampler.fit.mean + out[:, :used] @ self._sampler.turn.T, out[:, size:-1] ** 2, sigma)
+
+
+def _diagonalised(target: Target, fit: Approximation) -> tuple[np.ndarray, Target, Approximation]:
+    """New coordinates, `b = turn @ c`, in which a change in one term's smoothing disturbs the rest least.
+
+    A term with one penalty gets a diagonal posterior, and coordinates with a flat prior follow the others.
+    """
+    prior, penalties, covariance = target.prior, target.prior.penalties.copy(), fit.precision.covariance
+    owners = (penalties > 0).sum(axis=0) + (prior.fixed > 0)
+    turn, flat = np.eye(len(fit.mean)), np.flatnonzero(owners == 0)
+    follow = -np.linalg.solve(fit.curvature.dense[np.ix_(flat, flat)], fit.curvature.dense[flat])
+    for penalty in penalties:
+        used = np.flatnonzero(penalty)
+        block, root, pulled = np.ix_(used, used), np.sqrt(penalty[used]), follow[:, used]
+        if (owners[used] == 1).all():
+            directions = np.linalg.eigh(covariance[block] * root * root[:, None])[1]
+            directions *= np.where(np.cos(used) @ directions < 0, -1, 1)  # signs that rounding cannot flip
+            turn[block], penalty[used] = directions / root[:, None], 1
+        # Slight links are left out, to keep the matrix that every step multiplies by sparse.
+        linked = ((pulled @ covariance[block]) * pulled).sum(axis=1) > _LINKED * covariance.diagonal()[flat]
+        turn[np.ix_(flat[linked], used)] = pulled[linked] @ turn[block]
+    prior_mean, mean = np.linalg.solve(turn, np.column_stack([prior.mean, fit.mean])).T
+    prior = replace(prior, penalties=penalties, mean=prior_mean)
+    curvature = Curvature.of(turn.T @ fit.curvature.dense @ turn)
+    precision = Precision(curvature, prior.precision(fit.log_delta))
+    turned = replace(target, model=replace(target.model, basis=target.model.basis @ turn), prior=prior)
+    return turn, turned, replace(fit, mean=mean, curvature=curvature, precision=precision)
 
 
 def _landscape(target: Target, fit: Approximation) -> tuple[Landscape, np.ndarray]:
