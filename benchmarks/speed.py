@@ -1,0 +1,105 @@
+"""The default fit's time against qgam, through each interface; two cores against one; and ten million rows."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from common import FORMULA, duration, heading, median_seconds, paper_data, r_seconds, row, run_r
+
+import semibayes as sb
+
+REPEATS = {200: 9, 2_000: 9, 20_000: 5, 200_000: 3}
+MANY = np.arange(1, 20) / 20
+WAGES = "log(wage) ~ ethnicity + smsa + parttime + s(experience) + s(experience, by=education)"
+R_WAGES = f"""
+    suppressMessages(library(qgam))
+    d <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
+    fit <- mqgam({WAGES}, data = d, qu = c(0.1, 0.5, 0.9), discrete = TRUE)
+    print(qdo(fit, c(0.1, 0.5, 0.9), summary))
+"""
+
+
+def our_seconds(data, tau, repeats, threads=1, **options):
+    sampling = sb.Sampling(threads=threads)
+    return median_seconds(
+        lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed, **options), repeats
+    )
+
+
+def estimator_seconds(data, tau, repeats):
+    from semibayes.sklearn import QuantileRegressor
+
+    model = QuantileRegressor(FORMULA.split("~")[1], tau=tau, sampling=sb.Sampling(threads=1))
+    features = data.drop(columns="y")
+    return median_seconds(lambda seed: model.set_params(seed=seed).fit(features, data.y), repeats)
+
+
+def against_qgam(path):
+    heading("Rows", "τ", "qgam", "Default MCMC", "Through scikit-learn", '`method="fast"`')
+    for rows, repeats in REPEATS.items():
+        data = paper_data(rows)
+        data.to_csv(path, index=False)
+        for tau in (0.5, 0.1):
+            peer = r_seconds("qgam", f"qgam({FORMULA}, data = d, qu = {tau}, discrete = TRUE)", path, repeats // 2 | 1)
+            ours = (
+                our_seconds(data, tau, repeats),
+                estimator_seconds(data, tau, repeats),
+                our_seconds(data, tau, repeats, method="fast"),
+            )
+            row(f"{rows:,}", tau, duration(peer), *(f"{duration(seconds)} ({peer / seconds:.1f}x)" for seconds in ours))
+
+
+def many_quantiles(path):
+    heading("Rows", "mqgam, 19 quantiles", "Default MCMC", "Two cores against one: 19 quantiles", "One quantile")
+    for rows in (200, 2_000, 20_000, 200_000):
+        data, repeats = paper_data(rows), 3 if rows < 100_000 else 1
+        ours, peer = our_seconds(data, MANY, repeats), None
+        if rows <= 20_000:
+            data.to_csv(path, index=False)
+            peer = r_seconds("qgam", f"mqgam({FORMULA}, data = d, qu = (1:19) / 20, discrete = TRUE)", path, 1)
+        gains = ours / our_seconds(data, MANY, repeats, 2), our_seconds(data, 0.5, 5) / our_seconds(data, 0.5, 5, 2)
+        shown = duration(ours) + (f" ({peer / ours:.1f}x)" if peer else "")
+        row(f"{rows:,}", duration(peer) if peer else "not run", shown, *(f"{gain:.2f}x" for gain in gains))
+
+
+def command_line(path):
+    sb.example("wages").to_csv(path, index=False)
+    command = [sys.executable, "-m", "semibayes", "quantile", str(path), WAGES, "--tau", "0.1,0.5,0.9"]
+    ours = median_seconds(lambda _: subprocess.run(command, check=True, capture_output=True), 5)
+    peer = median_seconds(lambda _: run_r(R_WAGES, path), 3)
+    heading("The README's example", "Rscript and qgam", "`semibayes quantile`", "Ratio")
+    row("From the shell, start to finish", duration(peer), duration(ours), f"{peer / ours:.1f}x")
+
+
+def huge_fit(rows):
+    """Seconds, and the whole process's peak memory in GB: Python, the libraries and the data included."""
+    data, start = paper_data(rows), time.perf_counter()
+    sb.fit_quantile(FORMULA, data, seed=1)
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
+
+
+def huge():
+    heading("Rows", "Default fit, two cores", "Peak memory")
+    for rows in (1_000_000, 10_000_000):
+        with ProcessPoolExecutor(1, get_context("forkserver")) as process:  # which does not inherit this one's peak
+            seconds, gigabytes = process.submit(huge_fit, rows).result()
+        row(f"{rows:,}", duration(seconds), f"{gigabytes:.2f} GB")
+
+
+def main():
+    estimator_seconds(paper_data(200), 0.5, 1)  # loads or compiles the kernels
+    with tempfile.TemporaryDirectory() as folder:
+        for table in (against_qgam, many_quantiles, command_line):
+            table(Path(folder) / "data.csv")
+    huge()
+
+
+if __name__ == "__main__":
+    main()
