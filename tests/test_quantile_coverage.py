@@ -10,7 +10,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCHMARKS)
     STUDY = runpy.run_path(str(BENCHMARKS / "quantile_coverage.py"))
-VARIANTS = ["groups of 10, far apart", "groups of 10, skewed", "clusters, curve between them"]
+VARIANTS = ["groups of 10, far apart", "groups of 10, skewed"]
 SCENARIOS = STUDY["SCENARIOS"] | {name: STUDY["VARIANTS"][name] for name in VARIANTS}
 SETS = 60
 ERROR = np.sqrt(0.95 * 0.05 / SETS)

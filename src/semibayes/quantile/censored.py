@@ -55,7 +55,8 @@ def _climb(problem: Problem, stack: Stack, inference: Inference) -> tuple[list[t
     shift = problem.model.intercept * quantiles(held_out, levels[:1]) * np.eye(1, model.size)[0]
     start, temper = Start(location.mean + shift, location.log_delta, location.curvature.scaled(0.2)), 2 / held_out.std()
     crossed, gaps, previous = np.full(len(moved), np.nan), np.full(len(moved), np.nan), 0.0
-    pairs, doubts = [], []
+    pairs: list[tuple[Target, Start]] = []
+    doubts: list[str] = []
     inference.workers.begin("Redistributing censored rows", len(levels))
     for level in levels:
         # A row that the fit has yet to reach can only be passed within this step.

@@ -33,7 +33,7 @@ def joint_of(model: Model, errors: list[Errors]) -> Joint | None:
     shared = np.array([error.shared for error in errors])
     stacked = shared.reshape(len(errors) * model.size, -1)
     if stacked.shape[1] > len(stacked):  # with many clusters, fewer columns have the same products
-        shared = np.linalg.qr(stacked.T, mode="r").T.reshape(len(errors), model.size, -1)
+        shared = np.transpose(np.linalg.qr(stacked.T, mode="r")).reshape(len(errors), model.size, -1)
     return Joint(scores @ scores.T, model.basis @ np.array([error.own for error in errors]), model.basis @ shared)
 
 
