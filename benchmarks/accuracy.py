@@ -73,8 +73,10 @@ R_FITS = """
     suppressMessages(library(qgam)); given <- commandArgs(TRUE)
     sets <- read.csv(given[1]); points <- read.csv(given[2]); form <- lapply(given[-(1:2)], as.formula)
     for (d in split(sets, sets$set)) for (tau in c(0.1, 0.5, 0.9)) {
-      capture.output(fit <- suppressWarnings(qgam(if (length(form) > 1) form else form[[1]], data = d, qu = tau)))
-      fitted <- predict(fit, points, se.fit = TRUE)
+      fitted <- tryCatch({
+        capture.output(fit <- suppressWarnings(qgam(if (length(form) > 1) form else form[[1]], data = d, qu = tau)))
+        predict(fit, points, se.fit = TRUE)
+      }, error = function(e) list(fit = rep(NaN, nrow(points)), se.fit = NaN))
       cat(sprintf("%g,%g", fitted$fit, fitted$se.fit), sep = intToUtf8(10)); cat(intToUtf8(10))
     }
 """
@@ -136,11 +138,11 @@ def report(ours, theirs):
             *(", ".join(f"{x:.2f}" for x in cell[name]) for name in ("error", "coverage", "theirs")),
         )
     tails = cells.query("tau != 0.5")
-    print(
-        f"\nError ratio {geometric_mean(cells.error):.3f} (tails {geometric_mean(tails.error):.3f}, worst "
-        f"{cells.error.max():.2f}). Width ratio {geometric_mean(cells.width):.2f}. Coverage {cells.coverage.mean():.3f} "
-        f"({cells.coverage.min():.3f} to {cells.coverage.max():.3f}); qgam's {cells.theirs.mean():.3f}."
-    )
+    error, covered = cells.error, cells.coverage
+    overall, in_tails = geometric_mean(error), geometric_mean(tails.error)
+    print(f"\nError ratio {overall:.3f} (tails {in_tails:.3f}, worst {error.max():.2f}).")
+    print(f"Width ratio {geometric_mean(cells.width):.2f}. qgam's coverage {cells.theirs.mean():.3f}.")
+    print(f"Our coverage {covered.mean():.3f} ({covered.min():.3f} to {covered.max():.3f}).")
 
 
 def six_laws():
@@ -176,6 +178,9 @@ def other_designs(count=500, sets=20):
         peers = np.loadtxt(io.StringIO(printed), delimiter=",").reshape(sets, len(TAUS), -1, 2).swapaxes(2, 3)
         for seed, data in enumerate(samples):
             for tau, (estimate, sd) in zip(TAUS, peers[seed], strict=True):
+                if np.isnan(estimate).any():
+                    print(f"qgam failed on set {seed} of {design!r} at τ = {tau}, which is left out for both.")
+                    continue
                 cell, truth = {"design": design, "rows": count, "tau": tau}, quantile(points, tau)
                 ours.append(cell | our_scores(sb.fit_quantile(formula, data, tau, seed=seed), points, truth))
                 theirs.append(cell | scores(truth, estimate, estimate - 1.96 * sd, estimate + 1.96 * sd))

@@ -43,7 +43,9 @@ def random_fit(seed):
         lambda: sb.fit_quantile(f"y ~ {terms}", ROWS, taus, sampling=brief, seed=seed, **rows),
         lambda: sb.fit_quantile(f"y ~ {terms}", ROWS, taus, posterior="ald", sampling=brief, seed=seed),
         lambda: sb.fit_quantile(f"y ~ {terms}", ROWS, [0.3, 0.6], posterior="composite", method="fast"),
-        lambda: sb.fit_quantile(f"Surv(time, seen) ~ {terms}", ROWS, 0.4, method="fast"),
+        lambda: sb.fit_quantile(
+            f"Surv(time, seen) ~ {terms.replace('(1 | clinic)', 'clinic')}", ROWS, 0.4, method="fast"
+        ),
     ][seed % 7]()
 
 

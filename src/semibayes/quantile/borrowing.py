@@ -49,7 +49,10 @@ class Borrowing:
             usual = np.hypot(_OF_DETECTABLE * detectable, _OF_SPREAD_EFFECT * through_spread)
             log_delta = np.log(usual + 5 * detectable)  # from above, as there may be a second mode near zero
             prior = self._departures(usual, centre)
-        loss = CheckLoss(self._response, self.problem.mass * (weight / pilot.scale.rows), tau)
+        # A posterior mean is the quantile of errors blurred by the fit's own variance, which lies too far out.
+        variance = ((~self.borrowed).sum() + len(self._penalties) / 2) / (information * pilot.rows)
+        level = pilot.unblurred_level(tau, variance)
+        loss = CheckLoss(self._response, self.problem.mass * (weight / pilot.scale.rows), level)
         return Target(self.model, loss, prior), Start(
             centre, log_delta, Curvature.of(information * pilot.weighted.dense)
         )

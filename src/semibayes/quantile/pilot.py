@@ -60,6 +60,13 @@ class Pilot:
         """Of one standardised error about its quantile."""
         return self.density(tau) ** 2 / (tau * (1 - tau))
 
+    def unblurred_level(self, tau: float, variance: float) -> float:
+        """The level at which the errors plus noise of this variance have the quantile that they alone have at tau."""
+        low, high = ndtr(ndtri(tau) + bandwidth(tau, self.rows) * np.array([-1, 1]))
+        slope = np.log(self.density(high) / self.density(low)) / (high - low) * self.density(tau) ** 2
+        most = min(tau, 1 - tau) / 4
+        return tau + float(np.clip(variance * slope / 2, -most, most))
+
     def density(self, tau: float) -> float:
         """At the quantile, from the slope of the errors against their normal scores."""
         z, steps = ndtri(tau), np.linspace(-2, 2, 21)
@@ -78,7 +85,7 @@ def normal_density(z: float) -> float:
 
 def bandwidth(tau: float, rows: float) -> float:
     """In normal scores: how far to either side of tau one must look to see the density there."""
-    return float((rows * np.exp(-(ndtri(tau) ** 2) / 2)) ** -0.2)
+    return float(1.3 * (rows * np.exp(-(ndtri(tau) ** 2) / 2)) ** -0.2)
 
 
 def fit_pilot(problem: Problem) -> Pilot:
@@ -88,7 +95,7 @@ def fit_pilot(problem: Problem) -> Pilot:
     scale_model = ScaleModel(model, weights, problem.tied_share)
     location, held_out = rough_location(problem)
     scale = None
-    for last in (False, True):
+    for last in (False, False, True):
         scale = scale_model.fit(_halfway(location.residuals, held_out), scale)
         # A group's effect is part of the model: the error in estimating it must not be counted as the row's too.
         errors = held_out if model.groups is None else _halfway(location.residuals, held_out)
@@ -141,7 +148,7 @@ def left_out(loss: CheckLoss, fit: Approximation) -> np.ndarray:
 def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bool, narrowest: float) -> Locator:
     """The level and width that locate these errors most precisely.
 
-    A rival must beat the first candidate, which is nearly least squares, by more than the noise in the comparison.
+    A rival must beat the first candidate, which is nearly least squares, by half the comparison's standard error.
     """
     rows = thinned(len(errors))
     sample = quantiles(errors[rows], _EVENLY, None if weights is None else weights[rows])
@@ -157,7 +164,7 @@ def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bo
     influence = 2 * curvatures / slopes[:, None] - squares / variances[:, None]
     noise = (influence - influence[0]).std(axis=1) / np.sqrt(len(errors))
     information = slopes**2 / variances
-    best = np.argmax(np.log(information) - noise)
+    best = np.argmax(np.log(information) - noise / 2)
     level = levels[best] if may_shift else 0.5
     return Locator(level, widths[best], slopes[best] / variances[best], information[best], shifts[best])
 
