@@ -1,18 +1,15 @@
 """Smaller runs of benchmarks/mean_coverage.py."""
 
-import runpy
-from pathlib import Path
-
+import mean_coverage as study
 import numpy as np
 import pytest
 
-STUDY = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "mean_coverage.py"))
 SETS = 120
 
 
-@pytest.mark.parametrize("name", STUDY["SCENARIOS"])
+@pytest.mark.parametrize("name", study.SCENARIOS)
 def test_intervals_cover(name):
-    slopes, curves = STUDY["coverage"](STUDY["SCENARIOS"][name], SETS, seed=7)
+    slopes, curves = study.coverage(study.SCENARIOS[name], SETS, seed=7)
     error = np.sqrt(0.95 * 0.05 / SETS)
     assert slopes.min() > 0.95 - 3 * error
     assert abs(slopes.mean() - 0.95) < 3 * error / np.sqrt(len(slopes))

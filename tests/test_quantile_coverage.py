@@ -1,17 +1,11 @@
 """Smaller runs of benchmarks/quantile_coverage.py."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
+import quantile_coverage as study
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
-with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(BENCHMARKS)
-    STUDY = runpy.run_path(str(BENCHMARKS / "quantile_coverage.py"))
 VARIANTS = ["groups of 10, far apart", "groups of 10, skewed"]
-SCENARIOS = STUDY["SCENARIOS"] | {name: STUDY["VARIANTS"][name] for name in VARIANTS}
+SCENARIOS = study.SCENARIOS | {name: study.VARIANTS[name] for name in VARIANTS}
 SETS = 60
 ERROR = np.sqrt(0.95 * 0.05 / SETS)
 
@@ -19,7 +13,7 @@ ERROR = np.sqrt(0.95 * 0.05 / SETS)
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_truth_is_recovered_and_covered(name):
     scenario = SCENARIOS[name]
-    table = STUDY["study"](scenario, SETS, seed=7, method="fast").unstack()
+    table = study.study(scenario, SETS, seed=7, method="fast").unstack()
     shares, slopes, curves = table.share, list(scenario.slopes), list(scenario.curves)
     assert shares[slopes].min(axis=None) > 0.95 - 4 * ERROR  # the least of about seventy, over all scenarios
     assert shares[slopes].mean(axis=None) > 0.95 - 3 * ERROR / np.sqrt(len(slopes))

@@ -22,7 +22,7 @@ from semibayes.quantile.variational import Approximation, Target
 _DEPARTURE_VARIANCE = 0.3
 _DEPARTURE_SENSITIVITY = 2.7
 # Likewise, a smooth curve's bias is less than its random-walk prior expects.
-_PILOT_BIAS_VARIANCE = 0.65
+_PILOT_BIAS_VARIANCE = 0.55
 
 
 class Sandwich:
@@ -58,7 +58,8 @@ class Sandwich:
             self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
             # Residuals tell of the spread only through the share of each error that its group's effect leaves.
             self._roots[1] = own_root / (1 - min(effects_freedom(pilot).sum() / len(model), MOST_LEVERAGE))
-        location_score = pilot.loss.expected(pilot.residuals, location.variances)[1] / self._unit
+        # Held out, because a narrow loss rests on few rows, whose own residuals it pulls in.
+        location_score = pilot.loss.expected(left_out(pilot.loss, location), location.variances)[1] / self._unit
         # Weights may depend on the errors, so a row counts in the scores' moments as it does in their sums.
         self._emphasis = problem.mass[self._rows] / np.sqrt(np.mean(problem.mass[self._rows] ** 2))
         pair = np.array([location_score[self._rows], scale_score[self._rows]]) * self._emphasis
