@@ -74,9 +74,11 @@ R_FITS = """
     sets <- read.csv(given[1]); points <- read.csv(given[2]); form <- lapply(given[-(1:2)], as.formula)
     for (d in split(sets, sets$set)) for (tau in c(0.1, 0.5, 0.9)) {
       fitted <- tryCatch({
+        setTimeLimit(elapsed = 10, transient = TRUE)
         capture.output(fit <- suppressWarnings(qgam(if (length(form) > 1) form else form[[1]], data = d, qu = tau)))
         predict(fit, points, se.fit = TRUE)
       }, error = function(e) list(fit = rep(NaN, nrow(points)), se.fit = NaN))
+      setTimeLimit()
       cat(sprintf("%g,%g", fitted$fit, fitted$se.fit), sep = intToUtf8(10)); cat(intToUtf8(10))
     }
 """
@@ -160,14 +162,14 @@ def design_rows(count, rng):
             "x": rng.normal(size=count),
             "u": rng.random(count),
             "z": 2 * rng.random(count),
-            "w": rng.lognormal(size=count),
+            "w": 6 * rng.random(count) ** 3,
         }
     )
 
 
 def other_designs(count=500, sets=20):
     ours, theirs, rng = [], [], np.random.default_rng(2027)
-    points = design_rows(400, rng).query("0.02 < u < 0.98 and 0.04 < z < 1.96 and 0.15 < w < 6")
+    points = design_rows(400, rng).query("0.02 < u < 0.98 and 0.04 < z < 1.96 and 0.01 < w < 5.5")
     for design, (formula, spread, quantile) in DESIGNS.items():
         samples = [design_rows(count, rng).assign(set=seed) for seed in range(sets)]
         samples = [data.assign(y=quantile(data, rng.random(count))) for data in samples]
@@ -179,7 +181,7 @@ def other_designs(count=500, sets=20):
         for seed, data in enumerate(samples):
             for tau, (estimate, sd) in zip(TAUS, peers[seed], strict=True):
                 if np.isnan(estimate).any():
-                    print(f"qgam failed on set {seed} of {design!r} at τ = {tau}, which is left out for both.")
+                    print(f"Left out, as qgam failed or took over 10 s: {design}, set {seed}, τ = {tau}.")
                     continue
                 cell, truth = {"design": design, "rows": count, "tau": tau}, quantile(points, tau)
                 ours.append(cell | our_scores(sb.fit_quantile(formula, data, tau, seed=seed), points, truth))

@@ -18,7 +18,7 @@ def random_rows(count, rng):
     return rows, dense
 
 
-@pytest.mark.parametrize("count", [0, 1, 50, 20_001])
+@pytest.mark.parametrize("count", [0, 1, 50, 60_001])
 def test_the_products_are_those_of_the_dense_matrix(count):
     rng = np.random.default_rng(count)
     (rows, dense), weights, vector = random_rows(count, rng), rng.random(count), rng.normal(size=11)

@@ -123,7 +123,7 @@ def test_the_fast_method_is_close_to_mcmc():
     assert 0.9 < (fast.sd / exact.sd).mean() < 1.05
 
 
-@pytest.mark.parametrize("count", [300, 20_000])
+@pytest.mark.parametrize("count", [300, 60_000])
 def test_one_seed_gives_the_same_draws_on_any_number_of_threads(count):
     rows = simulated(count, 6)
     one, three, other = (

@@ -44,7 +44,7 @@ def random_fit(seed):
         lambda: sb.fit_quantile(f"y ~ {terms}", ROWS, taus, posterior="ald", sampling=brief, seed=seed),
         lambda: sb.fit_quantile(f"y ~ {terms}", ROWS, [0.3, 0.6], posterior="composite", method="fast"),
         lambda: sb.fit_quantile(
-            f"Surv(time, seen) ~ {terms.replace('(1 | clinic)', 'clinic')}", ROWS, 0.4, method="fast"
+            f"Surv(time, seen) ~ {terms.replace('(1 | clinic)', 'dose')}", ROWS, 0.4, method="fast"
         ),
     ][seed % 7]()
 

@@ -46,6 +46,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit: 0 on success, 2 for bad input, 130 after Ctrl-C."""
+    gc.set_threshold(200_000)  # importing the libraries makes many objects and no garbage
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a fifth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a finished fit

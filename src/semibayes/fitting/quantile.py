@@ -76,7 +76,8 @@ def fit_quantile(
         )  # fmt: skip
         walks = _walks(spec, model, units) if settings.algorithm == "metropolis" else ()
         inference = Inference(settings if method == "mcmc" else None, np.random.SeedSequence(seed), workers, walks)
-        result, doubts = _posterior(posterior, problem, inference, bool(borrow))
+        # A borrowed curve has no one delta for a user's smoothing prior to govern.
+        result, doubts = _posterior(posterior, problem, inference, bool(borrow) and prior.smoothing is None)
         result = make_monotone(units.restored(result), spec.monotone, model.gram)
     doubts += (*dependent_curves(spec), *_thin_data(taus, sample), *_unconverged(taus, result))
     for doubt in doubts:

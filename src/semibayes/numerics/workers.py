@@ -5,14 +5,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN_LINES = 10.0
-_ROWS_WORTH_SPLITTING = 16_000
+_ROWS_WORTH_SPLITTING = 50_000
 _ROWS_A_SPAN = 100_000
 _current = threading.local()
 
@@ -43,12 +43,18 @@ def over_rows(count: int, function: Callable[[slice], Result]) -> list[Result]:
     return [function(span) for span in spans] if workers is None else workers.map(checked, spans)
 
 
+def _next_of(waiting: list[Result]) -> Result | None:
+    try:
+        return waiting.pop()  # atomic, where a test for emptiness and then a pop would not be
+    except IndexError:
+        return None
+
+
 class Workers:
     def __init__(self, threads: int | None) -> None:
-        self._stopped = False
+        self._stopped = self._busy = False
         self._threads = threads or usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, initializer=setattr, initargs=(_current, "workers", self))
-        self._owner = threading.current_thread()
         self._lock = threading.Lock()
         self._stage, self._done, self._total = "Fitting", 0, 1
         self._clock, self._wait = time.monotonic(), _QUIET_SECONDS
@@ -65,15 +71,29 @@ class Workers:
             print(f"\r{'':40}\r", end="", file=sys.stderr, flush=True)
 
     def map(self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+        """The calling thread takes its share. A map within a map stays on its own thread."""
         calls = list(zip(*arguments, strict=True))
-        if min(self._threads, len(calls)) == 1 or threading.current_thread() is not self._owner:
+        helpers = min(self._threads, len(calls)) - 1
+        if helpers < 1 or self._busy:
             return [function(*call) for call in calls]
-        futures = [self._pool.submit(function, *call) for call in calls]
-        # Waiting in short turns lets Ctrl-C through on every platform.
-        while (state := wait(futures, 0.2, FIRST_EXCEPTION)).not_done:
-            for future in state.done:
-                future.result()
-        return [future.result() for future in futures]
+        waiting, results = list(enumerate(calls))[::-1], {}
+
+        def drain() -> None:
+            try:
+                while (taken := _next_of(waiting)) is not None:
+                    results[taken[0]] = function(*taken[1])
+            finally:
+                waiting.clear()  # after a failure, start nothing more
+
+        self._busy = True
+        futures = [self._pool.submit(drain) for _ in range(helpers)]
+        drain()
+        while wait(futures, 0.2).not_done:  # short waits let Ctrl-C through on every platform
+            pass
+        self._busy = False
+        for future in futures:
+            future.result()
+        return [results[index] for index in range(len(calls))]
 
     def begin(self, stage: str, total: int) -> None:
         self._stage, self._done, self._total = stage, 0, total

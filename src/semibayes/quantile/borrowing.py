@@ -60,14 +60,6 @@ class Borrowing:
     def _departures(self, usual: np.ndarray, centre: np.ndarray) -> Shrinkage:
         """Each curve's distance from the pilot's is a smooth curve too, of a size that is learnt term by term."""
         own = self._dense.prior
-        prior = (
-            own
-            if own.rate.any()
-            else Shrinkage.inverse_gamma(self._penalties, _DEPARTURE_SHAPE, _DEPARTURE_SHAPE * usual**2)
-        )
-        prior = replace(
-            prior, reach=np.where(own.rate.any(), np.inf, np.maximum(1, 10 * usual))
-        )  # or delta could run off
-        return replace(
-            prior, penalties=self._penalties, fixed=own.fixed, mean=np.where(self.borrowed, centre, own.mean)
-        )
+        prior = Shrinkage.inverse_gamma(self._penalties, _DEPARTURE_SHAPE, _DEPARTURE_SHAPE * usual**2)
+        reach = np.maximum(1, 10 * usual)  # or the delta of a term that the data cannot see could run off
+        return replace(prior, reach=reach, fixed=own.fixed, mean=np.where(self.borrowed, centre, own.mean))

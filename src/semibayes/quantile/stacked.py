@@ -33,7 +33,7 @@ class Stack:
         """With the loss scaled so that its curvature matches its score's variance, as a likelihood's does."""
         held_out = left_out(target.loss, fit)
         scores = np.bincount(self.owners, target.loss.scores(held_out))
-        factor = self._curvatures(target, held_out)[0].sum() / (scores @ scores)
+        factor = self._curvatures(target, held_out)[0].sum() / max(scores @ scores, 1e-300)
         return replace(target, loss=replace(target.loss, weights=target.loss.weights * np.clip(factor, 0.1, 10)))
 
     def errors(self, target: Target, fit: Approximation) -> Errors:
