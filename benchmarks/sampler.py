@@ -65,12 +65,12 @@ def compiled_peer(data, tau, centred):
     return nutpie.compile_pymc_model(model)
 
 
-def peer(compiled, draws, adaptation):
+def peer(compiled, draws, adaptation, seed):
     import nutpie
 
     start = time.perf_counter()
     trace = nutpie.sample(
-        compiled, draws=draws, chains=CHAINS, cores=1, seed=1, progress_bar=False, adaptation=adaptation
+        compiled, draws=draws, chains=CHAINS, cores=1, seed=seed, progress_bar=False, adaptation=adaptation
     )
     seconds = time.perf_counter() - start
     names = ("intercept", "beta", "gamma_0", "gamma_1", "delta2_0", "delta2_1", "sigma")
@@ -86,7 +86,8 @@ def main():
         for rows, draws in DRAWS.items():
             data = paper_data(rows)
             models = {centred: compiled_peer(data, tau, centred) for centred in {centred for centred, _ in variants}}
-            rates = {variant: peer(models[variant[0]], draws, variant[1]) for variant in variants}
+            seeds = range(3 if rows == 200 else 1)  # its ESS varies most at the smallest size, so it gets three tries
+            rates = {v: max(peer(models[v[0]], draws, v[1], seed) for seed in seeds) for v in variants}
             ranked = sorted(rates, key=rates.get, reverse=True)
             best, mine = rates[ranked[0]], np.median([ours(data, tau, seed) for seed in range(5)])
             setting = f"{'centred' if ranked[0][0] else 'non-centred'}, {ranked[0][1]}"
