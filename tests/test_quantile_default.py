@@ -3,6 +3,7 @@
 import _thread
 import re
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import stats
 
 import semibayes as sb
 from semibayes.numerics import workers
+from semibayes.quantile import inference
 
 pytestmark = pytest.mark.filterwarnings("error::semibayes.FitWarning", "ignore:.*outside the training range")
 
@@ -183,6 +185,12 @@ def test_counts_are_fitted_to_within_their_step():
 def test_a_quantile_with_two_rows_beyond_it_draws_a_warning():
     with pytest.warns(sb.FitWarning, match=r"tau=0.99: of 200, only about 2.0 lie beyond"):
         sb.fit_quantile(FORMULA, drawn(LAWS["normal"], 200, 1), [0.5, 0.99], seed=1)
+
+
+def test_a_fast_fit_that_is_cut_short_draws_a_warning(monkeypatch):
+    monkeypatch.setattr(inference, "approximate", partial(inference.approximate, passes=1))
+    with pytest.warns(sb.FitWarning, match="approximation did not converge"):
+        sb.fit_quantile(FORMULA, drawn(LAWS["uneven"], 2000, 1), 0.05, posterior="ald", method="fast")
 
 
 def test_short_chains_draw_a_warning_that_the_summary_keeps():

@@ -34,7 +34,8 @@ SAMPLERS = {
 def ranks(make, thinning):
     """For each data set drawn from the prior: the ranks of the true coefficients, delta^2 and sigma."""
     rng = np.random.default_rng(0)
-    rows = RowMatrix.from_dense(np.column_stack([np.ones(ROWS), rng.normal(size=(ROWS, 4))]))
+    columns = np.column_stack([np.ones(ROWS), rng.normal(size=(ROWS, 4)), np.zeros((ROWS, 3))])
+    rows = RowMatrix(columns.reshape(ROWS, 2, 4), np.tile(np.int32([0, 4]), (ROWS, 1)), 8)
     model = Model(rows, np.eye(8, 5), PENALTIES, rows.gram(np.ones(ROWS)), np.array([0, 1, 2, 2, 2]), 2, True)
     found = []
     for seed in np.random.SeedSequence(1).spawn(SETS):

@@ -53,10 +53,6 @@ class Precision:
         groups = 1 / self.group_precision - np.einsum("gp,gp->g", self.group_covariance, self.regression)
         return np.concatenate([self.covariance.diagonal(), groups])
 
-    @property
-    def log_determinant(self) -> float:
-        return float(2 * np.log(self._lower.diagonal()).sum() + np.log(self.group_precision).sum())
-
     def solve(self, right: np.ndarray) -> np.ndarray:
         """For a vector, or for each column of a matrix."""
         if not len(self.group_precision):

@@ -24,15 +24,6 @@ class RowMatrix:
     def zeros(cls, rows: int, runs: int, width: int) -> "RowMatrix":
         return cls(np.zeros((rows, runs, 4)), np.zeros((rows, runs), np.int32), width)
 
-    @classmethod
-    def from_dense(cls, matrix: np.ndarray) -> "RowMatrix":
-        """The same columns, and then empty ones up to a multiple of four."""
-        runs = -(-matrix.shape[1] // 4)
-        rows = cls.zeros(len(matrix), runs, 4 * runs)
-        rows.values.reshape(len(matrix), 4 * runs)[:, : matrix.shape[1]] = matrix
-        rows.starts[:] = 4 * np.arange(runs)
-        return rows
-
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
+from semibayes.errors import warn
 from semibayes.numerics.model import Model
 from semibayes.numerics.posterior import Convergence, Draws, Posterior
 from semibayes.numerics.workers import Workers
@@ -33,7 +34,10 @@ class Inference:
             return fit
 
         self.workers.begin("Fitting quantiles", len(pairs))
-        return self.workers.map(one, *zip(*pairs, strict=True))
+        fits = self.workers.map(one, *zip(*pairs, strict=True))
+        if self.sampling is None and not all(fit.settled for fit in fits):
+            warn('The normal approximation did not converge, so method="fast" may be off. Use method="mcmc".')
+        return fits
 
     def sample(self, targets: list[Target], fits: list[Approximation]) -> list[Run] | list[None]:
         if self.sampling is None:

@@ -39,7 +39,7 @@ class Approximation(Start):
     precision: Precision
     residuals: np.ndarray
     variances: np.ndarray  # of each row's predictor, as the last pass used them
-    settled: bool
+    settled: bool  # its last step was a small part of an SD
 
 
 def approximate(target: Target, start: Start, passes: int = 60, tolerance: float = 0.02) -> Approximation:
@@ -78,8 +78,8 @@ def approximate(target: Target, start: Start, passes: int = 60, tolerance: float
         del change
         move = prior.step(log_delta, mean, precision)
         freedom = len(mean) - prior_precision @ precision.variances
-        settled = gain < tolerance**2 * 25 * max(freedom, 1) and np.abs(move).max(initial=0) < 4 * tolerance
-        if settled or index == passes - 1:
+        done = gain < tolerance**2 * 25 * max(freedom, 1) and np.abs(move).max(initial=0) < 4 * tolerance
+        if done or index == passes - 1:
             break
         log_delta = log_delta + move
     return Approximation(
@@ -90,5 +90,5 @@ def approximate(target: Target, start: Start, passes: int = 60, tolerance: float
         precision=precision,
         residuals=residuals,
         variances=variances,
-        settled=settled,
+        settled=gain < 0.1 * max(freedom, 1),
     )
