@@ -43,7 +43,19 @@ def _parse(text: str) -> Formula:
     )
     _check_names([term.name for term in terms if not isinstance(term, Variable)], formula.intercept)
     _check_sides(formula)
-    return formula
+    return _with_groups_apart(formula)
+
+
+def _with_groups_apart(formula: Formula) -> Formula:
+    """In `year + (1 | year)` the column is a number in one term and a factor in the other, so it needs two labels."""
+    plain = {variable.label for variable in formula.predictors if not variable.as_factor}
+    random = [
+        replace(term, group=replace(term.group, label=f"factor({term.group.label})"))
+        if term.group.label in plain
+        else term
+        for term in formula.random
+    ]
+    return replace(formula, random=tuple(random))
 
 
 def _check_names(names: list[str], intercept: bool) -> None:
