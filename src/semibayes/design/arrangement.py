@@ -5,6 +5,7 @@ from itertools import product
 from math import prod
 
 import numpy as np
+from scipy.special import betainc
 
 from semibayes.design.blocks import Block, CurveBlock, LinearBlock, RandomBlock, Values
 from semibayes.design.layout import Layout
@@ -44,6 +45,7 @@ def arrange(formula: Formula, sample: Sample) -> Layout:
             raise InputError(
                 f"{term.name} needs several groups, and some with several rows, but it has {len(groups):,}."
             )
+        _check_group_weights(term.name, term.group.label, sample)
         random.append(RandomBlock(term.name, None if term is largest else position, term.group.label, groups))
         position += random[-1].size
         _check_columns(term.name, position)
@@ -61,6 +63,22 @@ def arrange(formula: Formula, sample: Sample) -> Layout:
         )
     zones = {name: column.zone for name, column in sample.table.columns.items() if isinstance(column, Times)}
     return Layout(formula, levels, zones, linear, tuple(curves), tuple(random), tuple(local), width, position)
+
+
+def _check_group_weights(name: str, label: str, sample: Sample) -> None:
+    """A group's effect would absorb its weight, so weights that differ between groups beyond chance are refused."""
+    if sample.weights is None:
+        return
+    codes = values_of(sample)[label]
+    counts = np.bincount(codes)
+    means = np.bincount(codes, sample.weights) / counts
+    between, within = counts @ (means - 1) ** 2, ((sample.weights - means[codes]) ** 2).sum()
+    chance = betainc((len(codes) - len(counts)) / 2, (len(counts) - 1) / 2, within / (within + between + 1e-300))
+    if between > 1e-4 * len(codes) and chance < 1e-6:  # an F test
+        raise InputError(
+            f"The weights differ between the groups of {name}, and random intercepts would all but ignore that. "
+            "Leave the term out and name its column as the cluster, or scale the weights to a mean of 1 in each group."
+        )
 
 
 def _check_columns(name: str, count: int) -> None:

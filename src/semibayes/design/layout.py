@@ -81,14 +81,16 @@ class Layout:
         return NewRows(table.index, complete, values, offset_of(self.formula, variables))
 
     def warn_beyond(self, blocks: tuple[CurveBlock, ...], values: Values) -> None:
-        splines = {
-            label: spline for block in blocks for label, spline in zip(block.covariates, block.splines, strict=True)
-        }
-        for label, spline in splines.items():
-            low, high = spline.breaks[[0, -1]]
+        ranges: dict[str, tuple[float, float]] = {}
+        for block in blocks:
+            for label, spline in zip(block.covariates, block.splines, strict=True):
+                if not spline.cyclic:
+                    low, high = ranges.get(label, (-np.inf, np.inf))
+                    ranges[label] = max(low, spline.breaks[0]), min(high, spline.breaks[-1])
+        for label, (low, high) in ranges.items():
             slack = 1e-9 * (high - low)
             count = np.count_nonzero((values[label] < low - slack) | (values[label] > high + slack))
-            if count and not spline.cyclic:
+            if count:
                 ends = " to ".join(
                     f"{end:g}" if isinstance(end, float) else str(end) for end in self.shown(label, [low, high])
                 )
