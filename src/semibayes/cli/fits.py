@@ -86,6 +86,7 @@ def quantile(
     tau: Annotated[list[str], _model("The quantiles, such as 0.1,0.5,0.9.", "LIST")] = ["0.5"],  # noqa: B006
     posterior: Annotated[str, _model("calibrated, ald (Yang & Huang's) or composite.", "NAME")] = "calibrated",
     method: Annotated[str, _model("mcmc, or fast for a Gaussian approximation.", "NAME")] = "mcmc",
+    borrow: Annotated[bool, _model("Take the curves' shapes from the whole sample.")] = True,
     rows: Rows,
     output: Output,
     slopes: SlopePrior,
@@ -111,6 +112,7 @@ def quantile(
         prior=prior,
         sampling=sampling,
         seed=seed,
+        borrow=borrow,
         **given(rows),
     )
     _deliver(fit, formula, output)

@@ -62,8 +62,14 @@ def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
     expression = response.expression
     if isinstance(expression, str):
         return lambda values: values
-    if not isinstance(expression, Call) or expression.function not in _INVERSES:
-        raise InputError(f"The original scale needs a response in {', '.join(_INVERSES)}, not {response.label!r}.")
+    if (
+        not isinstance(expression, Call)
+        or expression.function not in _INVERSES
+        or not isinstance(expression.arguments[0], str)
+    ):
+        raise InputError(
+            f"The original scale needs a response that is {', '.join(_INVERSES)} of one column, not {response.label!r}."
+        )
     return _INVERSES[expression.function]
 
 
