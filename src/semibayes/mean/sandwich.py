@@ -37,7 +37,7 @@ def clustered_scores(system: System, whole: np.ndarray, residuals: np.ndarray, v
     assert clusters is not None
     mass = np.bincount(clusters, weights)
     count, free_mass = len(mass), mass
-    nested = model.groups is not None and _nested(model.groups, clusters)
+    nested = model.groups_within(clusters)
     if model.groups is not None:
         free_mass = np.bincount(clusters, weights * (system.group_ridge / system.group_precision)[model.groups])
     totals = system.cluster_sums(weights, clusters)
@@ -78,9 +78,3 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
     root = np.empty((len(scale), max(rank, 1)))
     root[pivots - 1] = np.tril(factor)[:, : root.shape[1]]
     return root * scale[:, None]
-
-
-def _nested(groups: np.ndarray, clusters: np.ndarray) -> bool:
-    home = np.empty(groups.max() + 1, clusters.dtype)
-    home[groups] = clusters
-    return bool((home[groups] == clusters).all())

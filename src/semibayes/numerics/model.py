@@ -69,6 +69,14 @@ class Model:
             return self
         return replace(self, penalties=self.penalties[:-1, : self.size], groups=None, group_count=0)
 
+    def groups_within(self, clusters: np.ndarray) -> bool:
+        """Whether there are groups, and each lies in one cluster."""
+        if self.groups is None:
+            return False
+        home = np.empty(self.group_count, clusters.dtype)
+        home[self.groups] = clusters
+        return bool((home[self.groups] == clusters).all())
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         fitted = self.rows.times(self.basis @ coefficients[: self.size])
         if self.groups is not None:

@@ -12,7 +12,7 @@ from semibayes.numerics.smoothing import Shrinkage
 
 _OUTLIER = 4.0  # a residual counts as at most this many of its row's scales
 _FLOOR = 0.005  # of the typical residual, so that a stretch of exact fits does not get a scale of zero
-LEVELS = 1 / (1 + np.exp(-np.linspace(-9, 9, 361)))
+LEVELS = 1 / (1 + np.exp(-np.linspace(-15, 15, 601)))
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ class ScaleModel:
                 break
         return Scale(coefficients, log_delta, lam, scales)
 
-    def spread(self, scale: Scale, residuals: np.ndarray) -> Spread:
-        rows = thinned(len(residuals), 200_000)
+    def spread(self, scale: Scale, residuals: np.ndarray, least_rows: int = 0) -> Spread:
+        rows = thinned(len(residuals), max(least_rows, 200_000))
         errors = quantiles(
             residuals[rows] / scale.rows[rows], LEVELS, None if self._weights is None else self._weights[rows]
         )

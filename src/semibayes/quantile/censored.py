@@ -10,7 +10,7 @@ import numpy as np
 
 from semibayes.errors import InputError
 from semibayes.numerics.posterior import Posterior
-from semibayes.numerics.robust import quantiles
+from semibayes.numerics.robust import centre_and_spread, quantiles
 from semibayes.quantile.errors import joint_of
 from semibayes.quantile.inference import Inference, assemble
 from semibayes.quantile.loss import CheckLoss
@@ -53,7 +53,10 @@ def _climb(problem: Problem, stack: Stack, inference: Inference) -> tuple[list[t
     levels = np.union1d(grid[np.abs(grid[:, None] - problem.taus).min(axis=1) > step / 3], problem.taus)
     location, held_out = rough_location(problem)
     shift = problem.model.intercept * quantiles(held_out, levels[:1]) * np.eye(1, model.size)[0]
-    start, temper = Start(location.mean + shift, location.log_delta, location.curvature.scaled(0.2)), 2 / held_out.std()
+    start, temper = (
+        Start(location.mean + shift, location.log_delta, location.curvature.scaled(0.2)),
+        2 / centre_and_spread(held_out)[1],
+    )
     crossed, gaps, previous = np.full(len(moved), np.nan), np.full(len(moved), np.nan), 0.0
     pairs: list[tuple[Target, Start]] = []
     doubts: list[str] = []

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from semibayes.errors import InputError
+from semibayes.numerics.model import Model
 from semibayes.numerics.workers import Workers
 from semibayes.quantile.diagnostics import ess_and_rhat
 from semibayes.settings import Sampling
@@ -58,12 +59,12 @@ class Run:
 
 
 def run_chains(
-    samplers: Sequence[Sampler], basis: np.ndarray, settings: Sampling, seed: np.random.SeedSequence, workers: Workers
+    samplers: Sequence[Sampler], model: Model, settings: Sampling, seed: np.random.SeedSequence, workers: Workers
 ) -> list[Run]:
     """Each sampler's chains, all equally long. Convergence is judged on the raw coefficients, delta^2 and sigma."""
     warmup = samplers[0].warmup if settings.warmup is None else settings.warmup
     first = settings.draws or max(samplers[0].draws * 4 // settings.chains, samplers[0].draws // 2)
-    stored_a_draw = len(samplers) * settings.chains * len(basis)
+    stored_a_draw = len(samplers) * settings.chains * (model.rows.width + model.group_count)
     if first * stored_a_draw > MOST_STORED:
         raise InputError(f"These draws would hold {first * stored_a_draw:,} numbers; the limit is {MOST_STORED:,}.")
     owners = [sampler for sampler in samplers for _ in range(settings.chains)]
@@ -79,7 +80,7 @@ def run_chains(
 
     def judge(index: int) -> Run:
         mine = kept[index * settings.chains : (index + 1) * settings.chains]
-        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), basis)
+        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), model.basis)
 
     made, more, longest = (
         0,

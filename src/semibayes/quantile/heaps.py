@@ -16,8 +16,8 @@ def spread_heaps(response: np.ndarray, observed: np.ndarray | None = None) -> np
     values, codes, counts = np.unique(response, return_inverse=True, return_counts=True)
     gaps = np.diff(values)
     widths = np.pad(np.minimum(gaps[:-1], gaps[1:]), 1)[: len(values)] * (counts > 1)
-    # Each heap's rows take evenly spaced places, in an order that the golden ratio scrambles.
-    order = np.argsort(codes + np.arange(len(codes)) * (np.sqrt(5) - 1) / 2 % 1)
+    # Each heap's rows take evenly spaced places, in a fixed random order that no pattern in the rows shares.
+    order = np.argsort(codes + np.random.default_rng(0).random(len(codes)))
     ranks = np.empty(len(codes))
     ranks[order] = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
     places = (ranks + 0.5) / counts[codes] - 0.5

@@ -43,11 +43,11 @@ class Inference:
         if self.sampling is None:
             return [None] * len(fits)
         samplers = self.workers.map(self._sampler, targets, fits)
-        runs = run_chains(samplers, targets[0].model.basis, self.sampling, self.seed, self.workers)
+        runs = run_chains(samplers, targets[0].model, self.sampling, self.seed, self.workers)
         if samplers[0].may_stick and any(run.stuck for run in runs):
             # The approximation was a poor map, as with two modes. Gibbs is slower, but needs none.
             safe = [GibbsSampler(target, fit) for target, fit in zip(targets, fits, strict=True)]
-            again = run_chains(safe, targets[0].model.basis, self.sampling, self.seed, self.workers)
+            again = run_chains(safe, targets[0].model, self.sampling, self.seed, self.workers)
             return max(runs, again, key=lambda attempt: min(run.ess for run in attempt))
         return runs
 

@@ -74,7 +74,9 @@ class Pilot:
         errors = np.interp(ndtr(z + offsets), self.spread.levels, self.spread.errors)
         # A slope's logarithm is nearly straight in z, and a mean of logarithms is not dragged by one far gap.
         slopes = (errors[4:] - errors[:-4]) / (offsets[4:] - offsets[:-4])
-        kernel = np.exp(-(steps[2:-2] ** 2) / 2)
+        # Beyond the last row the errors' quantiles are flat, which says nothing of the density.
+        seen = np.maximum(abs(z + offsets[4:]), abs(z + offsets[:-4])) < -ndtri(0.5 / len(self.residuals))
+        kernel = np.exp(-(steps[2:-2] ** 2) / 2) * np.where(seen, 1, 1e-9)
         slope = np.exp(kernel @ np.log(np.maximum(slopes, 0.02)) / kernel.sum())
         return float(normal_density(z) / slope)
 
@@ -111,7 +113,7 @@ def fit_pilot(problem: Problem) -> Pilot:
         held_out = left_out(loss, location)
     assert scale is not None
     residuals = _halfway(location.residuals, held_out)
-    spread = scale_model.spread(scale, residuals)
+    spread = scale_model.spread(scale, residuals, problem.enough_rows)
     return Pilot(
         location, loss, locator.information, scale, spread, residuals, weighted, scale_in_span, problem.mass.sum()
     )
@@ -123,8 +125,9 @@ def rough_location(problem: Problem) -> tuple[Approximation, np.ndarray]:
     unit = model.plain_curvature() if problem.weights is None else model.curvature(mass)
     centre, spread = centre_and_spread(problem.response)
     log_delta, fitted = np.full(len(prior.power), np.log(0.3)), np.full(len(model), centre)
-    for index in range(4):
-        clipped = fitted + np.clip(problem.response - fitted, -4 * spread, 4 * spread)
+    limit = 4 * spread
+    for index in range(40):
+        previous, clipped = fitted, fitted + np.clip(problem.response - fitted, -limit, limit)
         lam = prior.precision(log_delta)
         precision = Precision(unit.scaled(spread**-2), lam)
         mean = precision.solve(model.transpose_times(mass * clipped) / spread**2 + lam * prior.mean)
@@ -132,6 +135,11 @@ def rough_location(problem: Problem) -> tuple[Approximation, np.ndarray]:
         inflation = np.sqrt(len(model) / max(len(model) - used, 1))
         spread = max(centre_and_spread(problem.response - fitted)[1] * inflation, _LEAST_SPREAD)
         log_delta = log_delta + (prior.leap if index == 1 else prior.step)(log_delta, mean, precision)
+        # A fit that still moves by most of the limit is chasing a whole level that lies far off, not an outlier.
+        chasing = index >= 3 and np.abs(fitted - previous).max() > 0.75 * limit
+        limit = 4 * (max(limit, spread) if chasing else spread)
+        if index >= 3 and not chasing:
+            break
     loss = Locator(0.5, 0.8, 3.0, 0.93, 0.0).loss(problem, spread)
     location = approximate(Target(model, loss, prior), Start(mean, log_delta, unit.scaled(0.93 / spread**2)), 3, 0.1)
     return location, left_out(loss, location)

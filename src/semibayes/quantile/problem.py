@@ -23,6 +23,11 @@ class Problem:
     clusters: np.ndarray | None = None
     observed: np.ndarray | None = None  # False where the response is censored
 
+    @property
+    def enough_rows(self) -> int:
+        """For a subsample to have some hundreds of rows beyond the farthest quantile."""
+        return max(20_000, int(200 / min(self.taus[0], 1 - self.taus[-1])))
+
     @cached_property
     def tied_share(self) -> float:
         """The share of the rows that have the commonest response."""

@@ -31,7 +31,7 @@ class Sandwich:
         problem, pilot, model = borrowing.problem, borrowing.pilot, borrowing.model
         location, scales, weighted = pilot.location, pilot.scale.rows, pilot.weighted
         self._unit = problem.mass / scales  # a standardised score times this is the row's own
-        self._rows = thinned(len(model))
+        self._rows = thinned(len(model), problem.enough_rows)
         lam = problem.prior.precision(location.log_delta)
         located = Precision(weighted.scaled(pilot.information), lam)
         self._location = located.covariance
@@ -49,6 +49,15 @@ class Sandwich:
             curvatures = pilot.information * self._unit / scales
             location_score = pilot.loss.expected(location.residuals, location.variances)[1]
             self._sums = [self._by_cluster(s, curvatures, inverse) for s in (location_score, scale_score * self._unit)]
+            self._by_groups = np.zeros_like(self._sums[0])
+            if problem.model.groups is not None and not problem.model.groups_within(problem.clusters):
+                # The groups' effects take up part of each cluster's scores, and are a source of error themselves.
+                by_row = (location_score * column[problem.model.groups] for column in located.regression.T)
+                taken = np.array([np.bincount(problem.clusters, values) for values in by_row], float)
+                taken *= few_clusters_factor(problem.clusters, location_score)
+                effects = located.regression.T * np.sqrt(lam[model.size :])
+                self._by_groups = np.hstack([-taken, root_of(effects @ effects.T)])
+            self._sums = [self._with_groups(self._sums[0], 1.0), self._with_groups(self._sums[1], 0.0)]
             return
         meat = weighted.dense if problem.weights is None else model.curvature(self._unit**2).dense
         own_root = root_of(meat)
@@ -86,6 +95,7 @@ class Sandwich:
         if clustered:
             # In a tail, the clusters with the largest scores also have the most rows near the quantile: more leverage.
             sums = self._by_cluster(scores, curvatures, inverse_of(target.model.curvature(curvatures).dense, lam))
+            sums = self._with_groups(sums, pilot.information_at(tau) / pilot.information)
         else:
             standardised = standardised * self._emphasis
             loadings = self._standard @ standardised / len(standardised)
@@ -114,6 +124,10 @@ class Sandwich:
         assert clusters is not None
         sums = left_out_sums(self._borrowing.model, clusters, scores, curvatures, inverse)
         return sums * few_clusters_factor(clusters, scores)
+
+    def _with_groups(self, sums: np.ndarray, share: float) -> np.ndarray:
+        """Clusters' sums that move with the pilot's location scores by this share, once crossed groups are fitted."""
+        return np.pad(sums, ((0, 0), (0, self._by_groups.shape[1] - sums.shape[1]))) + share * self._by_groups
 
     def _bread(self, tau: float, target: Target, held_out: np.ndarray) -> np.ndarray:
         """The pilot knows the density's level better than a kernel does, so the kernel only says how it varies."""
