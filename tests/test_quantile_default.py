@@ -68,6 +68,8 @@ def test_intervals_cover_and_borrowing_lowers_the_error(law):
         )
         shares = covered[borrow].mean(axis=1)
         assert (abs(shares.mean(axis=0) - 0.95) < 0.02 + 3 * shares.std(axis=0) / np.sqrt(sets)).all()
+        means = errors[borrow].mean(axis=1)
+        assert (abs(means.mean(axis=0)) < 0.04 + 3 * means.std(axis=0) / np.sqrt(sets)).all()
     assert (errors[True][..., [0, 2]] ** 2).mean() < 0.85 * (errors[False][..., [0, 2]] ** 2).mean()
 
 

@@ -28,6 +28,12 @@ class Borrowing:
         #: Curves are borrowed whole. Linear terms and unpenalised splines stay free at each quantile.
         self.borrowed = np.isin(model.terms, model.terms[model.penalties.any(axis=0)]) & borrow
         self._penalties = model.shrinking(self.borrowed)
+        #: The share of each coordinate that the pilot's prior, not its rows, decided.
+        self.unused = (problem.prior.precision(pilot.location.log_delta) * pilot.location.precision.variances)[
+            : model.size
+        ]
+        # A quantile's own degrees of freedom, roughly: what it does not borrow, and half of one for each departure.
+        self._freedom = (1 - self.unused)[~self.borrowed].sum() + self.borrowed.any() * len(self._penalties) / 2
         self._total = (problem.mass / pilot.scale.rows**2).sum()
         parts, weighted = (self._penalties > 0) * pilot.scale_in_span[: model.size], pilot.weighted.dense
         squares = ((parts @ weighted) * parts).sum(axis=1) - model.intercept * (parts @ weighted[0]) ** 2 / self._total
@@ -50,7 +56,7 @@ class Borrowing:
             log_delta = np.log(usual + 5 * detectable)  # from above, as there may be a second mode near zero
             prior = self._departures(usual, centre)
         # A posterior mean is the quantile of errors blurred by the fit's own variance, which lies too far out.
-        variance = ((~self.borrowed).sum() + len(self._penalties) / 2) / (information * pilot.rows)
+        variance = self._freedom / (information * pilot.rows)
         level = pilot.unblurred_level(tau, variance)
         loss = CheckLoss(self._response, self.problem.mass * (weight / pilot.scale.rows), level)
         return Target(self.model, loss, prior), Start(

@@ -31,10 +31,7 @@ def _with_pilots_share(posterior: Posterior, borrowing: Borrowing) -> Posterior:
     """A borrowed curve's roughness and freedom are the pilot's and the departure's together."""
     location, draws = borrowing.pilot.location, posterior.draws
     inherited = np.exp(2 * location.log_delta[: posterior.delta2.shape[1]])
-    unused = (borrowing.problem.prior.precision(location.log_delta) * location.precision.variances)[
-        : borrowing.model.size
-    ]
     if draws is not None and draws.delta2 is not None:
         draws = replace(draws, delta2=draws.delta2 + inherited)
-    freedom = 1 - (1 - posterior.freedom) * np.where(borrowing.borrowed, unused, 1)
+    freedom = 1 - (1 - posterior.freedom) * np.where(borrowing.borrowed, borrowing.unused, 1)
     return replace(posterior, delta2=posterior.delta2 + inherited, draws=draws, freedom=freedom)
