@@ -79,6 +79,13 @@ class CurveBlock:
     def runs(self) -> int:
         return self.splines[-1].runs * prod(spline.degree + 1 for spline in self.splines[:-1])
 
+    def name_at(self, level: int) -> str:
+        return f"{self.name}[{self.levels[level]}]" if self.levels else self.name
+
+    def columns_at(self, level: int) -> slice:
+        first = self.first + level * self.functions
+        return slice(first, first + self.functions)
+
     def fill(self, values: Values, out: RowMatrix, run: int) -> None:
         first, factor = np.array([self.first]), _ONE
         if self.by is not None and self.levels:
@@ -90,7 +97,7 @@ class CurveBlock:
     def shape_rows(self, values: Values, width: int, level: int = 0, derivative: bool = False) -> RowMatrix:
         """The curve itself, with no `by`. A surface's derivative is along its last covariate."""
         out = RowMatrix.zeros(len(values[self.covariates[0]]), self.runs, width)
-        self._write(values, out, 0, np.array([self.first + level * self.functions]), _ONE, derivative)
+        self._write(values, out, 0, np.array([self.columns_at(level).start]), _ONE, derivative)
         return out
 
     def _write(

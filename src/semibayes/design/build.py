@@ -64,7 +64,7 @@ def _curve_spaces(layout: Layout, values: Values, gram: np.ndarray) -> list[Entr
         numeric_by = block.by is not None and not block.levels
         totals = _function_totals(block, values, layout.width) if numeric_by else gram[0]
         for level in range(max(len(block.levels), 1)):
-            columns = slice(block.first + level * block.functions, block.first + (level + 1) * block.functions)
+            columns = block.columns_at(level)
             count = totals[columns].sum()  # B-splines sum to one in each row
             space = curve_space(
                 random_walks(block.splines, term.order, walks), columns, totals[columns] / count, gram, count
@@ -133,7 +133,7 @@ class _Builder:
             raise InputError(
                 f"{term.name} cannot be monotone, as another term holds its straight-line part. Remove that term."
             )
-        name = f"{block.name}[{block.levels[level]}]" if block.levels else block.name
+        name = block.name_at(level)
         if term.unpenalised:
             directions = np.linalg.qr(directions)[0]
             self.unpenalised += range(first, first + directions.shape[1])

@@ -25,12 +25,11 @@ class Curve:
 
     @property
     def name(self) -> str:
-        return f"{self.block.name}[{self.block.levels[self.level]}]" if self.block.levels else self.block.name
+        return self.block.name_at(self.level)
 
     @property
     def columns(self) -> slice:
-        first = self.block.first + self.level * self.block.functions
-        return slice(first, first + self.block.functions)
+        return self.block.columns_at(self.level)
 
     def matrix(self, values: Values, width: int, derivative: bool = False) -> np.ndarray:
         """The dense matrix that takes raw coefficients to the curve, or its slope, at these values."""
