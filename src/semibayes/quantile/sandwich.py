@@ -44,37 +44,10 @@ class Sandwich:
         scale_score, information = scale_scores(np.abs(pilot.residuals) / scales)
         scale_lam = pilot.scale.lam[-model.size :] / np.exp(2 * np.log(scales[self._rows]).mean())
         self._scale = inverse_of(weighted.dense * information, scale_lam)
-        if problem.clusters is not None:
-            inverse = inverse_of(weighted.dense * pilot.information, lam[: model.size])
-            curvatures = pilot.information * self._unit / scales
-            location_score = pilot.loss.expected(location.residuals, location.variances)[1]
-            self._sums = [self._by_cluster(s, curvatures, inverse) for s in (location_score, scale_score * self._unit)]
-            self._by_groups = np.zeros_like(self._sums[0])
-            if problem.model.groups is not None and not problem.model.groups_within(problem.clusters):
-                # The groups' effects take up part of each cluster's scores, and are a source of error themselves.
-                by_row = (location_score * column[problem.model.groups] for column in located.regression.T)
-                taken = np.array([np.bincount(problem.clusters, values) for values in by_row], float)
-                taken *= few_clusters_factor(problem.clusters, location_score)
-                effects = located.regression.T * np.sqrt(lam[model.size :])
-                self._by_groups = np.hstack([-taken, root_of(effects @ effects.T)])
-            self._sums = [self._with_groups(self._sums[0], 1.0), self._with_groups(self._sums[1], 0.0)]
-            return
-        meat = weighted.dense if problem.weights is None else model.curvature(self._unit**2).dense
-        own_root = root_of(meat)
-        self._roots = [own_root, own_root]
-        if problem.model.groups is not None:
-            whiten = np.linalg.inv(root_of(weighted.dense))
-            self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
-            # Residuals tell of the spread only through the share of each error that its group's effect leaves.
-            self._roots[1] = own_root / (1 - min(effects_freedom(pilot).sum() / len(model), MOST_LEVERAGE))
-        # Held out, because a narrow loss rests on few rows, whose own residuals it pulls in.
-        location_score = pilot.loss.expected(left_out(pilot.loss, location), location.variances)[1] / self._unit
-        # Weights may depend on the errors, so a row counts in the scores' moments as it does in their sums.
-        self._emphasis = problem.mass[self._rows] / np.sqrt(np.mean(problem.mass[self._rows] ** 2))
-        pair = np.array([location_score[self._rows], scale_score[self._rows]]) * self._emphasis
-        lower = root_of(pair @ pair.T / pair.shape[1])
-        self._standard = np.linalg.solve(lower, pair)
-        self._sums = [self._by_loadings(row) for row in lower]
+        if problem.clusters is None:
+            self._sums = self._sums_by_row(scale_score)
+        else:
+            self._sums = self._sums_by_cluster(located, lam, scale_score)
 
     def errors(self, tau: float, target: Target, fit: Approximation) -> Errors:
         borrowing, pilot, prior = self._borrowing, self._borrowing.pilot, target.prior
@@ -105,6 +78,46 @@ class Sandwich:
             inverse @ sums + by_location @ self._location @ self._sums[0] + by_scale @ self._scale @ self._sums[1]
         )
         return Errors(np.hstack(own), np.hstack([through_scores, by_location @ self._location_bias]), standardised)
+
+    def _sums_by_cluster(self, located: Precision, lam: np.ndarray, scale_score: np.ndarray) -> list[np.ndarray]:
+        """Roots of the covariance of the pilot's two sums of scores, from each cluster's own."""
+        problem, pilot, model = self._borrowing.problem, self._borrowing.pilot, self._borrowing.model
+        location, scales, weighted = pilot.location, pilot.scale.rows, pilot.weighted
+        assert problem.clusters is not None
+        inverse = inverse_of(weighted.dense * pilot.information, lam[: model.size])
+        curvatures = pilot.information * self._unit / scales
+        location_score = pilot.loss.expected(location.residuals, location.variances)[1]
+        sums = [self._by_cluster(s, curvatures, inverse) for s in (location_score, scale_score * self._unit)]
+        self._by_groups = np.zeros_like(sums[0])
+        if problem.model.groups is not None and not problem.model.groups_within(problem.clusters):
+            # The groups' effects take up part of each cluster's scores, and are a source of error themselves.
+            by_row = (location_score * column[problem.model.groups] for column in located.regression.T)
+            taken = np.array([np.bincount(problem.clusters, values) for values in by_row], float)
+            taken *= few_clusters_factor(problem.clusters, location_score)
+            effects = located.regression.T * np.sqrt(lam[model.size :])
+            self._by_groups = np.hstack([-taken, root_of(effects @ effects.T)])
+        return [self._with_groups(sums[0], 1.0), self._with_groups(sums[1], 0.0)]
+
+    def _sums_by_row(self, scale_score: np.ndarray) -> list[np.ndarray]:
+        """The same for independent rows, from the scores' moments."""
+        problem, pilot, model = self._borrowing.problem, self._borrowing.pilot, self._borrowing.model
+        location, weighted = pilot.location, pilot.weighted
+        meat = weighted.dense if problem.weights is None else model.curvature(self._unit**2).dense
+        own_root = root_of(meat)
+        self._roots = [own_root, own_root]
+        if problem.model.groups is not None:
+            whiten = np.linalg.inv(root_of(weighted.dense))
+            self._roots[0] = own_root @ root_of(np.eye(model.size) - (1 - 1e-9) * whiten @ self._absorbed @ whiten.T)
+            # Residuals tell of the spread only through the share of each error that its group's effect leaves.
+            self._roots[1] = own_root / (1 - min(effects_freedom(pilot).sum() / len(model), MOST_LEVERAGE))
+        # Held out, because a narrow loss rests on few rows, whose own residuals it pulls in.
+        location_score = pilot.loss.expected(left_out(pilot.loss, location), location.variances)[1] / self._unit
+        # Weights may depend on the errors, so a row counts in the scores' moments as it does in their sums.
+        self._emphasis = problem.mass[self._rows] / np.sqrt(np.mean(problem.mass[self._rows] ** 2))
+        pair = np.array([location_score[self._rows], scale_score[self._rows]]) * self._emphasis
+        lower = root_of(pair @ pair.T / pair.shape[1])
+        self._standard = np.linalg.solve(lower, pair)
+        return [self._by_loadings(row) for row in lower]
 
     def _through_groups(self, tau: float, lam: np.ndarray) -> np.ndarray:
         """How the pilot's error moves the fit, through the groups' effects and the borrowed curves.
