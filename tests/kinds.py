@@ -1,9 +1,11 @@
 """Simulated rows with every kind of column, and awkward names, for the tests of files, pictures and reports."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
-from semibayes.storage.encoding import SAVED_CLASSES, saved_class, saved_fields
+import semibayes as sb
 
 BLOOD = ("A+", "a b", "北京")
 
@@ -40,5 +42,21 @@ def answers(fit, rows):
     return {name: table[["estimate", "sd", "lower", "upper"]].to_numpy().tolist() for name, table in tables.items()}
 
 
-def format_fields():
-    return {name: saved_fields(saved_class(name)) for name in SAVED_CLASSES}
+def further_answers(fit, rows):
+    """The rest of what it says, as lists of numbers. A question that it refuses has no entry."""
+    curve = fit.spec.curves[0].block.name
+    questions = {
+        "band": lambda: fit.band(rows),
+        "centile": lambda: fit.centile(rows),
+        "covariance": fit.covariance,
+        "random effects": fit.random_effects,
+        "tests": fit.curve_tests,
+        "simultaneous": lambda: fit.curve(curve, simultaneous=True).iloc[::50],
+        "difference": lambda: fit.difference(*fit.taus) if len(fit.taus or ()) == 2 else pd.DataFrame(),
+        "draws": lambda: pd.DataFrame({name: values[-1, -1, -3:].ravel()[:3] for name, values in fit.draws().items()}),
+    }
+    found = {}
+    for name, question in questions.items():
+        with suppress(sb.InputError):
+            found[name] = question().select_dtypes("number").to_numpy().ravel().tolist()
+    return found

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from known import MODELS, quick_fit, simulated
 from scipy import stats
 
 import semibayes as sb
-from tests.known import MODELS, quick_fit, simulated
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from known import MODELS, quick_fit, simulated, wave
 from scipy import signal, stats
 
 import semibayes as sb
-from tests.known import MODELS, quick_fit, simulated, wave
 
 both = pytest.mark.parametrize("model", MODELS)
 new_rows = pytest.mark.filterwarnings("ignore:.*outside the training range")

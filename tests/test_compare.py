@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from known import simulated
 
 import semibayes as sb
-from tests.known import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range")
 

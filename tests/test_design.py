@@ -9,9 +9,9 @@ from scipy.interpolate import BSpline
 
 import semibayes as sb
 from semibayes.design import build, training_sample
-from semibayes.design.splines import Spline
-from semibayes.formula import parse
-from semibayes.numerics.rows import RowMatrix
+from semibayes.linalg.rows import RowMatrix
+from semibayes.terms import parse
+from semibayes.terms.splines import Spline
 
 ROWS = mixed_rows(300).rename(columns={"blood type": "g", "收入": "z"}).assign(h=lambda rows: rows.v > 0.5)
 FITS = {"mean": sb.fit_mean, "fast": lambda formula, data: sb.fit_quantile(formula, data, 0.3, method="fast")}
@@ -19,7 +19,7 @@ both_models = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
 
 
 def functions(spline, x, derivative=False):
-    out = RowMatrix.zeros(len(x), spline.runs, spline.size + 8)
+    out = RowMatrix.zeros(len(x), spline.runs, spline.size)
     spline.fill(np.asarray(x, float), out, 0, np.zeros(1, int), np.ones(1), derivative)
     return out.dense()[:, : spline.size]
 
@@ -154,5 +154,5 @@ def test_replay_gives_any_training_rows_their_own_design(seed):
     )
     new = spec.layout.replay(spec.layout.select(rows))
     assert_allclose(spec.layout.rows(new.values, len(rows)).dense(), model.rows.dense()[picked], atol=1e-9)
-    if model.groups is not None:
-        assert (new.values["clinic"] == model.groups[picked]).all()
+    if model.groups:
+        assert (new.values["clinic"] == model.groups.codes[picked]).all()

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from known import MODELS, quick_fit, simulated, wave
 from scipy import stats
 
 import semibayes as sb
-from tests.known import MODELS, quick_fit, simulated, wave
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range", "ignore:Too few rows")
 both = pytest.mark.parametrize("model", MODELS)

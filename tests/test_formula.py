@@ -7,7 +7,12 @@ import random
 import pytest
 
 from semibayes import InputError
-from semibayes.formula import Call, Local, RandomIntercept, Smooth, Variable, parse
+from semibayes.formula import Call, Variable
+from semibayes.terms import parse
+from semibayes.terms.linear import Linear
+from semibayes.terms.local import Local
+from semibayes.terms.random import RandomIntercept
+from semibayes.terms.smooth import Smooth
 
 
 def column(name):
@@ -15,7 +20,7 @@ def column(name):
 
 
 def linear_names(right):
-    return [term.name for term in parse(f"y ~ {right}").linear]
+    return [term.name for term in parse(f"y ~ {right}").of(Linear)]
 
 
 def evaluate(expression, values):
@@ -59,15 +64,15 @@ def test_intercept(right, intercept):
 def test_names_are_tidied_text_without_settings():
     formula = parse("log( wage )~Solar.R+`birth weight`+收入+आय+I(x**2+1)+C(g)+s(u,k=9,by=z1)+te(x,z,k=5)+(1|g)+s")
     assert formula.response == Variable("log(wage)", Call("log", ("wage",)))
-    assert [t.name for t in formula.linear] == ["Solar.R", "birth weight", "收入", "आय", "I(x^2 + 1)", "C(g)", "s"]
-    assert formula.linear[5].variables == (Variable("C(g)", "g", as_factor=True),)
-    assert [term.name for term in formula.smooths] == ["s(u, by=z1)", "te(x, z)"]
-    assert formula.random == (RandomIntercept("(1 | g)", Variable("g", "g", as_factor=True)),)
+    assert [t.name for t in formula.of(Linear)] == ["Solar.R", "birth weight", "收入", "आय", "I(x^2 + 1)", "C(g)", "s"]
+    assert formula.of(Linear)[5].variables == (Variable("C(g)", "g", as_factor=True),)
+    assert [term.name for term in formula.of(Smooth)] == ["s(u, by=z1)", "te(x, z)"]
+    assert formula.of(RandomIntercept) == [RandomIntercept("(1 | g)", Variable("g", "g", as_factor=True))]
 
 
 @pytest.mark.parametrize("settings", ["domain=(0, 1), fx=True", "domain = c(0,1), fx = TRUE", "domain=[0, 1.], fx=T"])
 def test_curve_settings_in_either_spelling(settings):
-    (curve,) = parse(f"y ~ s(u, by=z, k=18, degree=2, order=1, {settings})").smooths
+    (curve,) = parse(f"y ~ s(u, by=z, k=18, degree=2, order=1, {settings})").of(Smooth)
     assert curve == Smooth("s(u, by=z)", (column("u"),), column("z"), (18,), 2, 1, (0.0, 1.0), unpenalised=True)
 
 
@@ -76,13 +81,13 @@ def test_other_terms():
         "Surv(log(t), event=died) ~ s(hour(at), bs='cc', domain=(-pi, 2 * pi)) + s(age, monotone=\"decreasing\", k=3)"
         " + te(a, b, k=4) + te(a, c, k=c(5, 6), by=g) + local(z, bandwidth=0.2) + offset(log(n))"
     )
-    cyclic, monotone, square, oblong = formula.smooths
+    cyclic, monotone, square, oblong = formula.of(Smooth)
     assert (formula.response.label, formula.event) == ("log(t)", column("died"))
     assert (cyclic.cyclic, cyclic.domain) == (True, (-math.pi, 2 * math.pi))
     assert cyclic.covariates[0].expression == Call("hour", ("at",))
-    assert (monotone.monotone, monotone.degree) == ("decreasing", 2)
+    assert (monotone.monotone, monotone.degree) == (-1, 2)
     assert (square.k, oblong.k, oblong.name) == ((4, 4), (5, 6), "te(a, c, by=g)")
-    assert formula.locals == (Local("local(z)", column("z"), 0.2),)
+    assert formula.of(Local) == [Local("local(z)", column("z"), 0.2)]
     assert formula.offsets == (Variable("offset(log(n))", Call("log", ("n",))),)
 
 

@@ -109,7 +109,7 @@ def test_clone_and_pickle(estimator):
         clone(model).predict(X)
     pickled = pickle.dumps(model)
     assert Y.to_numpy()[7].tobytes() not in pickled
-    assert model.fit_.sample is not None
+    assert model.fit_.state.sample is not None
     pd.testing.assert_frame_equal(pickle.loads(pickled).fit_.band(X), model.fit_.band(X))
     for same in (pickle.loads(pickled), clone(model).fit(pl.from_pandas(X), Y.tolist())):
         np.testing.assert_array_equal(same.predict(X[X.columns[::-1]]), model.predict(X))

@@ -89,7 +89,7 @@ def test_every_mix_of_terms_fits_the_mean(data, terms):
 
 def test_data_without_noise_are_fitted(data):
     fit = sb.fit_mean("y ~ x1 + s(z)", data.assign(y=2 * data.x1 + data.z), restrict="x1 = 2", sigma=1e-6)
-    assert fit.coef().estimate[1] == pytest.approx(2) and fit.noise.variance < 1e-20
+    assert fit.coef().estimate[1] == pytest.approx(2) and fit.state.noise.variance < 1e-20
 
 
 def test_a_rare_level_gets_a_wider_interval_than_its_sd_implies(data):

@@ -37,9 +37,10 @@ def test_profile_least_squares(case):
     expected, data, fit_with = case
     fit = fit_with()
     agree(fit.coef().estimate, [expected["intercept"], *expected["beta_pls"]])
-    agree(fit.gram, expected["G"])
+    agree(fit.state.gram, expected["G"])
     agree(
-        [fit.noise.rss, fit.noise.residual_df, fit.sigma**2], [expected[key] for key in ("rss", "df_resid", "sigma2")]
+        [fit.state.noise.rss, fit.state.noise.residual_df, fit.sigma**2],
+        [expected[key] for key in ("rss", "df_resid", "sigma2")],
     )
     agree(fit.covariance("constant").loc[SLOPES, SLOPES], expected["cov_true"])
     agree(fit.covariance("paper"), expected["cov_paper"])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import semibayes as sb
-from semibayes.mean.windows import Windows
+from semibayes.models.mean.local.windows import Windows
 
 
 def local_linear(targets, half_widths, points, weights):
@@ -73,7 +73,7 @@ def test_local_fit_equals_the_dense_one(rows, spread, weighted):
     kept = (to_residuals**2).sum(axis=1)
     assert_allclose(fit.coef().estimate[1:], influence @ y, rtol=1e-8)
     assert_allclose(fit.covariance("constant").iloc[1:, 1:] / fit.sigma**2, influence @ influence.T, rtol=1e-7)
-    assert fit.noise.residual_df == pytest.approx(weights @ kept, abs=1e-8 if rows < 400 else 1)
+    assert fit.state.noise.residual_df == pytest.approx(weights @ kept, abs=1e-8 if rows < 400 else 1)
     variances = (to_residuals @ y) ** 2 / kept
     assert_allclose(np.diag(fit.covariance())[1:], influence**2 @ variances, rtol=0.01)
     assert_allclose(fit.predict(data).estimate, y - to_residuals @ y, atol=2e-3)

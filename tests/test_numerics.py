@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from semibayes.numerics.model import Model
-from semibayes.numerics.precision import Precision
-from semibayes.numerics.rows import RowMatrix
-from semibayes.quantile.loss import blurred
+from semibayes.linalg.groups import Groups
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.linalg.precision import Precision
+from semibayes.linalg.rows import RowMatrix
+from semibayes.models.quantile.loss import blurred
 
 
 def random_rows(count, rng):
@@ -30,18 +31,24 @@ def test_the_products_are_those_of_the_dense_matrix(count):
     np.testing.assert_allclose(rows.row_variances(covariance), ((dense @ covariance) * dense).sum(axis=1))
 
 
-def test_eliminating_the_groups_changes_nothing():
+@pytest.mark.parametrize("slopes", [0, 1, 2])
+def test_eliminating_the_groups_changes_nothing(slopes):
     rng = np.random.default_rng(1)
-    (rows, dense), basis, groups = random_rows(60, rng), rng.normal(size=(11, 6)), rng.integers(0, 7, 60, np.int32)
-    model = Model(rows, basis, np.ones((1, 13)), dense.T @ dense, np.zeros(6, int), 0, False, groups, 7)
-    whole, weights, prior = np.hstack([dense @ basis, np.eye(7)[groups]]), rng.random(60), rng.random(13)
+    (rows, dense), basis, codes = random_rows(60, rng), rng.normal(size=(11, 6)), rng.integers(0, 7, 60, np.int32)
+    covariates, size = rng.normal(size=(slopes, 60)), 6 + 7 * (1 + slopes)
+    groups = Groups(codes, 7, (1.0, *covariates))
+    design = DesignMatrix(rows, basis, np.ones((1, size)), dense.T @ dense, np.zeros(6, int), 0, False, groups)
+    effects = np.eye(7)[codes, :, None] * np.column_stack([np.ones(60), *covariates])[:, None]
+    whole, weights, prior = np.hstack([dense @ basis, effects.reshape(60, -1)]), rng.random(60), rng.random(size)
     matrix = (whole.T * weights) @ whole + np.diag(prior)
-    precision, inverse = Precision(model.curvature(weights), prior), np.linalg.inv(matrix)
-    np.testing.assert_allclose(precision.solve(np.eye(13)), inverse, atol=1e-12)
+    precision, inverse = Precision(design.curvature(weights), prior), np.linalg.inv(matrix)
+    np.testing.assert_allclose(design.times(prior), whole @ prior)
+    np.testing.assert_allclose(design.transpose_times(weights), weights @ whole)
+    np.testing.assert_allclose(precision.solve(np.eye(size)), inverse, atol=1e-12)
     np.testing.assert_allclose(precision.variances, inverse.diagonal())
-    np.testing.assert_allclose(precision.row_variances(model), ((whole @ inverse) * whole).sum(axis=1))
+    np.testing.assert_allclose(design.predictor_variances(precision), ((whole @ inverse) * whole).sum(axis=1))
     white = np.array([precision.draw(rng) for _ in range(4000)]) @ np.linalg.cholesky(matrix)
-    np.testing.assert_allclose(white.T @ white / 4000, np.eye(13), atol=4 * np.sqrt(2 / 4000))
+    np.testing.assert_allclose(white.T @ white / 4000, np.eye(size), atol=4 * np.sqrt(2 / 4000))
 
 
 def test_the_blurred_loss_has_its_closed_form():

@@ -13,8 +13,8 @@ from accuracy import pinball_ratios
 from scipy import stats
 
 import semibayes as sb
-from semibayes.numerics import workers
-from semibayes.quantile import inference
+from semibayes.linalg import workers
+from semibayes.models.quantile.ald import sampling as inference
 
 pytestmark = pytest.mark.filterwarnings("error::semibayes.FitWarning", "ignore:.*outside the training range")
 

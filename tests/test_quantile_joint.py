@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from semibayes.numerics.model import Model
-from semibayes.numerics.rows import RowMatrix
-from semibayes.numerics.smoothing import Shrinkage
-from semibayes.quantile import gibbs
-from semibayes.quantile.loss import CheckLoss
-from semibayes.quantile.metropolis import MetropolisSampler, Walk
-from semibayes.quantile.tuned import TunedSampler
-from semibayes.quantile.variational import Start, Target, approximate
+from semibayes.inference.priors import Shrinkage
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.linalg.rows import RowMatrix
+from semibayes.models.quantile.ald import gibbs
+from semibayes.models.quantile.ald.hmc import HMCSampler
+from semibayes.models.quantile.ald.metropolis import MetropolisSampler, Walk
+from semibayes.models.quantile.loss import CheckLoss
+from semibayes.models.quantile.variational import Start, Target, approximate
 
 ROWS, SETS, KEPT, TAU = 12, 300, 15, 0.25
 SIGMA_PRIOR, DELTA_PRIOR = (4.0, 1.5), (3.0, 2.0)
@@ -25,7 +25,7 @@ PRIOR = replace(
 )
 #: How to make each sampler, and how many of its draws make one that is nearly independent.
 SAMPLERS = {
-    "tuned": (TunedSampler, 5),
+    "tuned": (HMCSampler, 5),
     "gibbs": (gibbs.GibbsSampler, 8),
     "metropolis": (lambda target, fit: MetropolisSampler(target, fit, (Walk(slice(2, 5), np.eye(3)),), None), 150),
 }
@@ -36,14 +36,14 @@ def ranks(make, thinning):
     rng = np.random.default_rng(0)
     columns = np.column_stack([np.ones(ROWS), rng.normal(size=(ROWS, 4)), np.zeros((ROWS, 3))])
     rows = RowMatrix(columns.reshape(ROWS, 2, 4), np.tile(np.int32([0, 4]), (ROWS, 1)), 8)
-    model = Model(rows, np.eye(8, 5), PENALTIES, rows.gram(np.ones(ROWS)), np.array([0, 1, 2, 2, 2]), 2, True)
+    model = DesignMatrix(rows, np.eye(8, 5), PENALTIES, rows.gram(np.ones(ROWS)), np.array([0, 1, 2, 2, 2]), 2, True)
     found = []
     for seed in np.random.SeedSequence(1).spawn(SETS):
         sigma, delta2 = (scale / rng.gamma(shape) for shape, scale in (SIGMA_PRIOR, DELTA_PRIOR))
         truth = PRIOR.mean + rng.normal(size=5) / np.sqrt(PRIOR.fixed + PENALTIES[0] / delta2)
         errors = sigma * (rng.exponential(size=ROWS) / TAU - rng.exponential(size=ROWS) / (1 - TAU))
         target = Target(model, CheckLoss(model.times(truth) + errors, np.ones(ROWS), TAU), PRIOR, SIGMA_PRIOR)
-        fit = approximate(target, Start(PRIOR.mean, np.zeros(1), model.plain_curvature()))
+        fit = approximate(target, Start(PRIOR.mean, np.zeros(1), model.curvature()))
         chain = make(target, fit).chain(seed, 5 * thinning)
         chain.advance(5 * thinning)
         draws = chain.advance(KEPT * thinning)

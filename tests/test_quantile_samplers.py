@@ -11,8 +11,8 @@ from scipy import sparse, stats
 from scipy.optimize import linprog
 
 import semibayes as sb
-from semibayes.quantile.conditionals import draw_inverses
-from semibayes.quantile.diagnostics import ess_and_rhat
+from semibayes.inference.mcmc.diagnostics import ess_and_rhat
+from semibayes.models.quantile.ald.conditionals import draw_inverses
 
 DATA = Path(__file__).parent / "data"
 EXPECTED = json.loads((DATA / "quantile_expected.json").read_text())

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from known import MODELS, quick_fit, simulated, wave
 from scipy import stats
 
 import semibayes as sb
-from tests.known import MODELS, quick_fit, simulated, wave
 
 both = pytest.mark.parametrize("model", MODELS)
 POINTS = np.linspace(0.05, 0.95, 19)

@@ -24,6 +24,7 @@ def equations(text):
         ("x1 = x10 = 0", [({"x1": 1, "x10": -1}, 0), ({"x10": 1}, 0)]),
         (["x1:x10 = 1; 收入 = 2", "x1 = 3"], [({"x1:x10": 1}, 1), ({"收入": 1}, 2), ({"x1": 1}, 3)]),
         ("blood[A+] + log(x+1) = `birth weight`", [({"blood[A+]": 1, "log(x + 1)": 1, "birth weight": -1}, 0)]),
+        ("2 * (x1 - (x10 + 1)) = 0", [({"x1": 2, "x10": -2}, 2)]),
         ("`2020` = 2020", [({"2020": 1}, 2020)]),
     ],
 )
@@ -42,7 +43,7 @@ def test_equations(text, expected):
         ("x1 / 0 = 1", "divides by zero"),
         ("x1 = 1e999", "not finite"),
         ("x1 >= 0", "must be an equality"),
-        ("2 * (x1 + x10) = 0", "no brackets"),
+        ("(x1 + 1) * (x10 - 1) = 0", "not a linear equation"),
         ("x1 - x1 = 0", "restricts no coefficient"),
         ("x1 = 1, 2*x1 = 3", "repeat or contradict"),
         ("Intercept = 0", "intercept cannot be restricted"),

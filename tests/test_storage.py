@@ -1,28 +1,26 @@
 """Saved fits: the same answers, no rows, no code, and clear errors."""
 
-import dataclasses
 import io
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
-import typing
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import BLOOD, answers, format_fields, mixed_rows
+from kinds import BLOOD, answers, further_answers, mixed_rows
 
 import semibayes as sb
 from semibayes.storage import FORMAT_VERSION
-from semibayes.storage.encoding import SAVED_CLASSES, saved_class, saved_fields
 
 pytestmark = pytest.mark.filterwarnings("ignore::semibayes.FitWarning")
 
 FIXTURES = Path(__file__).parent / "data" / "saved"
-SMALL = FIXTURES / "v1" / "censored.fit"
+SMALL = FIXTURES / f"v{FORMAT_VERSION}" / "censored.fit"
 ROWS = mixed_rows(401)
 TERMS = (
     "x", "I(x^2)", "`blood type`", "C(nurse):收入", "offset(w / 10)", "s(u, k=6)", "s(v, by=收入, k=5)",
@@ -62,32 +60,65 @@ def test_a_loaded_fit_gives_the_same_answers(seed, tmp_path):
     assert (tmp_path / "second").read_bytes() == (tmp_path / "first").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["quantile", "censored", "mean"])
-def test_files_of_version_1_still_give_their_answers(name, monkeypatch):
-    folder = FIXTURES / "v1"
+SAVED = pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v*/*.fit")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+
+
+@SAVED
+def test_files_of_every_version_still_give_their_answers(path, monkeypatch):
     for decomposition in ("svd", "eigh", "qr", "cholesky", "lstsq"):
         monkeypatch.delattr(np.linalg, decomposition)
-    found = answers(sb.load(folder / f"{name}.fit"), pd.read_parquet(folder / "rows.parquet"))
-    expected = json.loads((folder / f"{name}.json").read_text("utf-8"))
+    found = answers(sb.load(path), pd.read_parquet(path.with_name("rows.parquet")))
+    expected = json.loads(path.with_suffix(".json").read_text("utf-8"))
     assert found.keys() == expected.keys()
     for table, values in expected.items():
         np.testing.assert_allclose(found[table], values, rtol=1e-8, atol=1e-8, err_msg=table)
 
 
-def test_saved_fields_change_only_with_the_format_version():
-    recorded = json.loads((FIXTURES / f"v{FORMAT_VERSION}" / "fields.json").read_text("utf-8"))
-    assert format_fields() == recorded, "Raise FORMAT_VERSION, keep old files loading, and see data/saved/write.py."
+@SAVED
+def test_they_answer_every_other_question_as_they_did_also_once_saved_again(path, tmp_path):
+    sb.load(path).save(tmp_path / "again")
+    expected = json.loads(path.with_name(f"{path.stem}-further.json").read_text("utf-8"))
+    printed = expected.pop("summary").splitlines()
+    for fit in (sb.load(path), sb.load(tmp_path / "again")):
+        found = further_answers(fit, pd.read_parquet(path.with_name("rows.parquet")))
+        assert found.keys() == expected.keys()
+        for question, values in expected.items():
+            np.testing.assert_allclose(found[question], values, rtol=1e-5, atol=1e-6, err_msg=question)
+        changed = set(repr(fit.summary()).splitlines()) ^ set(printed)
+        assert all(line.startswith("Posterior:") for line in changed)
 
 
-def test_every_record_that_a_fit_can_hold_is_listed():
-    def records(annotation):
-        return (
-            [annotation] if dataclasses.is_dataclass(annotation) else sum(map(records, typing.get_args(annotation)), [])
-        )
+@SAVED
+def test_any_shortened_array_is_refused(path, tmp_path):
+    with zipfile.ZipFile(path) as archive:
+        arrays = {name: np.load(io.BytesIO(archive.read(name))) for name in archive.namelist() if name.endswith("npy")}
+    rows = pd.read_parquet(path.with_name("rows.parquet"))
+    expected, refused = answers(sb.load(path), rows), 0
+    for name, array in arrays.items():
+        for axis in np.flatnonzero(array.shape):
+            shorter = io.BytesIO()
+            np.save(shorter, np.delete(array, -1, axis))
+            try:
+                fit = sb.load(rewritten(tmp_path, name, lambda _, shorter=shorter: shorter.getvalue(), path))
+            except sb.InputError as error:
+                refused += "damaged" in str(error)
+            else:  # version 1 kept no shapes, and some of its arrays bear on none of these answers
+                assert path.parent.name == "v1" and answers(fit, rows) == expected, name
+    assert refused > len(arrays) / 2
 
-    for record in map(saved_class, SAVED_CLASSES):
-        hints = typing.get_type_hints(record)
-        assert {held.__name__ for name in saved_fields(record) for held in records(hints[name])} <= set(SAVED_CLASSES)
+
+def test_the_docs_name_every_entry_of_the_format():
+    def keys(node):
+        if isinstance(node, dict):
+            return set(node).union(*map(keys, node.values()))
+        return set().union(*map(keys, node)) if isinstance(node, list) else set()
+
+    page = (Path(__file__).parent.parent / "docs" / "saving.md").read_text("utf-8")
+    used = keys([contents(path)["fit.json"] for path in FIXTURES.glob(f"v{FORMAT_VERSION}/*.fit")])
+    assert len(used) > 50
+    assert {key for key in used if not re.search(rf"`{key}`", page)} <= {"array", "shape"}
 
 
 def test_awkward_names_survive(tmp_path):
@@ -125,7 +156,7 @@ def test_loading_imports_no_sampler_or_plotting():
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.decode().split()
     )
     assert "semibayes.storage" in imported
-    assert not imported & {"semibayes.quantile.engine", "matplotlib", "scipy.stats", "xarray", "sklearn"}
+    assert not imported & {"semibayes.models", "matplotlib", "scipy.stats", "xarray", "sklearn"}
 
 
 def test_a_changed_byte_is_an_error_or_harmless(tmp_path):
@@ -150,8 +181,8 @@ def contents(path):
     return members | {"fit.json": json.loads(members["fit.json"])["fit"]}
 
 
-def rewritten(folder, name, change):
-    with zipfile.ZipFile(SMALL) as source, zipfile.ZipFile(folder / "fit", "w") as target:
+def rewritten(folder, name, change, path=SMALL):
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(folder / "fit", "w") as target:
         for member in source.namelist():
             target.writestr(member, change(source.read(member)) if member == name else source.read(member))
     return folder / "fit"
@@ -160,13 +191,13 @@ def rewritten(folder, name, change):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version": 1', b'"version": 2', "format version 2, from a newer semibayes.*upgrade"),
-        (b'"version": 1', b'"version": "one"', "damaged"),
+        (b'"version": 2', b'"version": 3', "format version 3, from a newer semibayes.*upgrade"),
+        (b'"version": 2', b'"version": "two"', "damaged"),
         (b'"semibayes fit"', b'"other"', "not a fit"),
-        (b'"class": "Origin"', b'"class": "Path"', "damaged.*Path"),
-        (b'"intercept"', b'"constant"', "Formula has the wrong fields"),
-        (b'"first": ', b'"first": 9', "do not belong together"),
-        (b'"full_width": ', b'"full_width": 9', "do not belong together"),
+        (b'"kind": "smooth"', b'"kind": "Path"', "damaged.*Path"),
+        (b'"rows": 300', b'"rows": "many"', "origin.rows cannot be 'many'"),
+        (b'"first": ', b'"first": 9', "lie outside the design"),
+        (b'"width": ', b'"width": 9', "column axis needs 9"),
     ],
 )
 def test_an_edited_index_is_refused(old, new, message, tmp_path):

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from semibayes import __version__
+from semibayes.results.draws import named_draws
 from semibayes.results.estimates import unclashed
-from semibayes.results.fit import Fit
+from semibayes.results.state import FitState
+from semibayes.terms import CurveBlock
 
 
-def to_arviz(fit: Fit) -> Any:
+def to_arviz(fit: FitState) -> Any:
     """The `posterior` group holds `fit.draws()`, with the dimensions chain, draw and, for a quantile fit, tau."""
     try:
         import arviz
@@ -17,14 +19,13 @@ def to_arviz(fit: Fit) -> Any:
     except ImportError as error:
         raise ImportError("to_arviz() needs ArviZ: pip install arviz") from error
 
-    draws = fit.draws()
+    draws = named_draws(fit)
     chains, length = next(iter(draws.values())).shape[1:3] if draws else (0, 0)
     coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(length)}
-    if fit.taus is not None:
-        coords["tau"] = list(fit.taus)
+    coords |= {name: list(key) for name, key in fit.keys.items()}
     common = list(coords)
     variables: dict[str, Any] = {}
-    levels = {block.name: block.levels for block in fit.spec.layout.curves}
+    levels = {block.name: block.levels for block in fit.spec.layout.of(CurveBlock)}
     for term, values in draws.items():
         name = unclashed(term.replace("/", "÷"), (*coords, *variables))  # a slash is a path in xarray and netCDF
         own: dict[str, list] = {}
@@ -33,7 +34,7 @@ def to_arviz(fit: Fit) -> Any:
         if values.ndim >= 4:
             own[f"{name}_basis"] = list(range(values.shape[-1]))
         coords |= own
-        variables[name] = ([*common, *own], values[0] if fit.taus is None else np.moveaxis(values, 0, 2))
+        variables[name] = ([*common, *own], np.moveaxis(values, 0, 2) if fit.keys else values[0])
     attrs = {
         "inference_library": "semibayes",
         "inference_library_version": __version__,

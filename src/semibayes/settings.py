@@ -1,13 +1,19 @@
 """Priors and sampler settings, checked when they are made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from semibayes.errors import InputError, suggestion
 
+Taus = float | Iterable[float]
+
+MOST_QUANTILES = 999
+THINNEST_TAIL = 1e-6
 MOST_CHAINS = 256
 MOST_ITERATIONS = 10_000_000
 
@@ -32,13 +38,38 @@ def check_level(level: Any) -> None:
         raise InputError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
 
 
+def checked_taus(tau: Any) -> tuple[float, ...]:
+    """One quantile or several, in rising order."""
+    values = np.ravel(np.array(list(tau) if isinstance(tau, Set | Iterator) else tau, object)).tolist()
+    if not 1 <= len(values) <= MOST_QUANTILES:
+        raise InputError(f"tau must hold from 1 to {MOST_QUANTILES} quantiles, not {len(values):,}.")
+    for value in values:
+        if not isinstance(value, Real) or not 0 < float(value) < 1:
+            percent = isinstance(value, Real) and 1 < float(value) < 100
+            hint = f" For that percentile, write {float(value) / 100:g}." if percent else ""
+            raise InputError(f"tau must lie strictly between 0 and 1, not {value!r}.{hint}")
+        if not THINNEST_TAIL <= float(value) <= 1 - THINNEST_TAIL:
+            raise InputError(f"tau must be at least {THINNEST_TAIL:g} away from 0 and 1, and {value!r} is not.")
+    if len(set(values)) < len(values):
+        raise InputError(f"tau holds the same quantile twice: {values}.")
+    return tuple(sorted(map(float, values)))
+
+
 @dataclass(frozen=True)
 class Prior:
-    """Priors in the data's own units. Whatever is left out keeps a default that depends on no units.
+    """Priors, in the data's own units. Whatever is left out keeps a default that depends on no units.
 
-    `mean` and `sd` are a number, or a dict by term name, for the linear coefficients other than the intercept; `cov`
-    is their covariance matrix. A number for `sd` also covers the coefficients of an `fx=True` spline. `smoothing` and
-    `scale` are inverse gamma (shape, scale) priors on each delta^2 and on sigma.
+    Parameters
+    ----------
+    mean, sd : float or dict, optional
+        A normal prior on the linear coefficients other than the intercept: one number, or one by term name. A number
+        for `sd` also covers the coefficients of an `fx=True` spline.
+    cov : array_like or pandas.DataFrame, optional
+        Their covariance matrix, in place of `sd`.
+    smoothing : (float, float), optional
+        The shape and scale of an inverse gamma prior on each delta^2.
+    scale : (float, float), optional
+        The same for sigma, which only ``posterior="ald"`` has.
     """
 
     mean: float | Mapping[str, float] | None = None
@@ -69,10 +100,21 @@ class Prior:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How MCMC runs. `draws` is per chain, after warm-up; left out, the chains run until they have converged.
+    """How MCMC runs.
 
-    `algorithm` is "auto", "gibbs" (plain block Gibbs) or "metropolis" (Yang & Huang's scheme, whose proposal SD is
-    `step`, or is tuned in warm-up). `threads` never changes the draws.
+    Parameters
+    ----------
+    chains : int, default 4
+    draws : int, optional
+        For each chain, after warm-up. Left out, the chains run until they have converged.
+    warmup : int, optional
+        The iterations to discard from each chain.
+    algorithm : {"auto", "gibbs", "metropolis"}, default "auto"
+        "gibbs" is block Gibbs, and "metropolis" is Yang & Huang's scheme.
+    threads : int, optional
+        Left out, one for each core. It never changes the draws.
+    step : float, optional
+        The proposal SD of "metropolis". Left out, it is tuned in warm-up.
     """
 
     chains: int = 4

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +13,10 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import semibayes as sb
+from semibayes.api.fits import Fit
 from semibayes.errors import InputError
 from semibayes.results.estimates import unclashed
-from semibayes.results.fit import Fit
+from semibayes.results.spread import without_rows
 from semibayes.tables import Factor, as_frame, select
 
 
@@ -27,7 +27,20 @@ class _Regressor(RegressorMixin, BaseEstimator):
     cluster: str | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """X is a table, or an array whose columns are called x0, x1, ... Weights are sampling weights."""
+        """Fit the model, and keep it as `fit_`.
+
+        Parameters
+        ----------
+        X : table or array_like
+            An array's columns are called x0, x1, and so on.
+        y : array_like
+        sample_weight : array_like, optional
+            Sampling weights.
+
+        Returns
+        -------
+        self
+        """
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         frame, settings = self._frame(X, fitting=True), self.get_params(deep=False)
@@ -45,11 +58,35 @@ class _Regressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """One value for each row; for a sequence `tau`, a column for each quantile, in the order of `tau`."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        X : table or array_like
+            An array's columns are called x0, x1, and so on.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each row; for a sequence `tau`, a column for each quantile, in the order of `tau`.
+        """
         return self.predict_table(X)["estimate"].to_numpy(copy=True)
 
     def predict_table(self, X: Any, level: float = 0.95) -> pd.DataFrame:
-        """The predictions with their intervals, as `Fit.predict` gives them."""
+        """Predict each row, with intervals.
+
+        Parameters
+        ----------
+        X : table or array_like
+            An array's columns are called x0, x1, and so on.
+        level : float, default 0.95
+            The probability that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Fit.predict`.
+        """
         check_is_fitted(self)
         return self.fit_.predict(self._frame(X, fitting=False), level)
 
@@ -83,9 +120,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         """A pickle, like a saved fit, leaves the training rows behind."""
         state = dict(super().__getstate__())
         if "fit_" in state:
-            state["fit_"] = replace(
-                self.fit_, sample=None, posterior=replace(self.fit_.posterior, spread=self.fit_.spread)
-            )
+            state["fit_"] = type(self.fit_)(without_rows(self.fit_.state))
         return state
 
     def __sklearn_tags__(self) -> Tags:
@@ -95,7 +130,15 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
 
 class QuantileRegressor(_Regressor):
-    """`semibayes.fit_quantile` as an estimator. `formula` is a right-hand side, by default a term for each column."""
+    """`semibayes.fit_quantile` as an estimator.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A right-hand side. Left out, it has a term for each column.
+    tau, posterior, method, prior, sampling, cluster, seed, borrow
+        As for `semibayes.fit_quantile`.
+    """
 
     def __init__(
         self,
@@ -124,7 +167,21 @@ class QuantileRegressor(_Regressor):
         return super().predict(X).reshape(-1, self._columns.size)[:, self._columns]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of a constant's pinball loss that the model saves, averaged over the quantiles. 1 is best."""
+        """The share of a constant's pinball loss that the model saves, averaged over the quantiles.
+
+        Parameters
+        ----------
+        X : table or array_like
+            An array's columns are called x0, x1, and so on.
+        y : array_like
+        sample_weight : array_like, optional
+            Sampling weights.
+
+        Returns
+        -------
+        float
+            1 is best.
+        """
         columns = np.atleast_2d(self._predict_all(X).T)
         taus = np.ravel(np.array(self.fit_.taus)[self._columns])
         pairs = zip(taus, columns, strict=True)
@@ -137,7 +194,15 @@ class QuantileRegressor(_Regressor):
 
 
 class MeanRegressor(_Regressor):
-    """`semibayes.fit_mean` as an estimator. `formula` is a right-hand side, by default a term for each column."""
+    """`semibayes.fit_mean` as an estimator.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A right-hand side. Left out, it has a term for each column.
+    prior, sigma, restrict, liu, cluster
+        As for `semibayes.fit_mean`.
+    """
 
     def __init__(
         self,
@@ -157,7 +222,21 @@ class MeanRegressor(_Regressor):
         self.cluster = cluster
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R squared."""
+        """The share of the response's variance that the model explains.
+
+        Parameters
+        ----------
+        X : table or array_like
+            An array's columns are called x0, x1, and so on.
+        y : array_like
+        sample_weight : array_like, optional
+            Sampling weights.
+
+        Returns
+        -------
+        float
+            R squared.
+        """
         return float(r2_score(y, self._predict_all(X), sample_weight=sample_weight))
 
     def _fit(self, formula: str, data: pd.DataFrame, **settings: Any) -> Fit:

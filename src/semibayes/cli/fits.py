@@ -32,7 +32,7 @@ FormulaText = Annotated[str, typer.Argument(metavar="FORMULA", help='In quotes, 
 
 
 @dataclass(frozen=True)
-class Rows:
+class SampleColumns:
     weights: Annotated[str | None, _model("The column of sampling weights.", "COLUMN")] = None
     cluster: Annotated[str | None, _model("The column that groups dependent rows.", "COLUMN")] = None
 
@@ -87,7 +87,7 @@ def quantile(
     posterior: Annotated[str, _model("calibrated, ald (Yang & Huang's) or composite.", "NAME")] = "calibrated",
     method: Annotated[str, _model("mcmc, or fast for a Gaussian approximation.", "NAME")] = "mcmc",
     borrow: Annotated[bool, _model("Take the curves' shapes from the whole sample.")] = True,
-    rows: Rows,
+    rows: SampleColumns,
     output: Output,
     slopes: SlopePrior,
     prior_smoothing: Annotated[
@@ -126,7 +126,7 @@ def mean(
     sigma: Annotated[float | None, _model("The errors' standard deviation, if it is known.", "SD")] = None,
     restrict: Annotated[list[str] | None, _model("Such as 'x1 + x2 = 3'. Repeatable.", "EQUATION")] = None,
     liu: Annotated[float | None, _model("Liu's d, for his shrinkage estimator.", "D")] = None,
-    rows: Rows,
+    rows: SampleColumns,
     output: Output,
     slopes: SlopePrior,
     reading: Reading,

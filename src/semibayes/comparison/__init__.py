@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from semibayes.api.fits import Fit
+from semibayes.api.mean import fit_mean
+from semibayes.api.quantile import fit_quantile
 from semibayes.comparison.folds import fold_plan
 from semibayes.comparison.scoring import cross_validate
 from semibayes.comparison.tables import Comparison
 from semibayes.design import training_sample
 from semibayes.errors import InputError, listing, suggestion, warn
-from semibayes.fitting.mean import fit_mean
-from semibayes.fitting.quantile import fit_quantile
-from semibayes.formula import Call, Formula, parse
-from semibayes.results.fit import Fit
+from semibayes.formula import Call
 from semibayes.results.prediction import inverse_of
 from semibayes.settings import check_count
 from semibayes.tables import as_frame
+from semibayes.terms import Formula, parse
 
 __all__ = ["Comparison", "compare"]
 
@@ -41,10 +42,29 @@ def compare(
 ) -> Comparison:
     """Cross-validate models: by pinball loss at `tau`, or else as mean models, by squared loss.
 
-    models: a list, or a dict by name. Each is a formula, or a dict of its fit's arguments with a "formula".
-    cluster: a column whose groups of rows stay in one fold.
-    time: a column to run forward along, so that each fold is predicted from earlier rows only.
-    options: arguments for every fit. Quantile fits use method="fast" unless told otherwise.
+    Parameters
+    ----------
+    models : list or dict
+        Each is a formula, or a dict of its fit's arguments with a "formula". The keys of a dict name them.
+    data : table
+        A pandas, polars or Arrow table, or a dict of columns.
+    tau : float or sequence of float, optional
+        The quantiles to score.
+    folds : int, default 5
+    weights : str, optional
+        The column of sampling weights.
+    cluster : str, optional
+        A column whose groups of rows stay in one fold.
+    time : str, optional
+        A column to run forward along, so that each fold is predicted from earlier rows only.
+    seed : int, default 0
+        Decides the folds.
+    **options
+        Arguments for every fit. Quantile fits use ``method="fast"`` unless told otherwise.
+
+    Returns
+    -------
+    Comparison
     """
     check_count("folds", folds, 2 if time is None else 1, _MOST_FOLDS)
     check_count("seed", seed, 0, 2**128)

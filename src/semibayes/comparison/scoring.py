@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from semibayes.api.fits import Fit, QuantileFit
+from semibayes.api.mean import fit_mean
+from semibayes.api.quantile import fit_quantile
 from semibayes.comparison.folds import Fold, Plan
 from semibayes.comparison.tables import Losses
 from semibayes.design import Sample
-from semibayes.design.variables import evaluate
 from semibayes.errors import FitWarning, InputError
-from semibayes.fitting.mean import fit_mean
-from semibayes.fitting.quantile import fit_quantile
-from semibayes.results.fit import Fit
 from semibayes.results.prediction import inverse_of
 from semibayes.tables import Factor
+from semibayes.terms.values import evaluate
 
 
 def cross_validate(
@@ -57,7 +57,7 @@ def _known(fit: Fit, rows: pd.DataFrame) -> np.ndarray:
     layout, known = fit.spec.layout, np.ones(len(rows), bool)
     table = layout.select(rows)
     for variable in layout.formula.predictors:
-        if any(variable.label in block.factors for block in layout.linear):
+        if variable.label in layout.closed_factors:
             column = evaluate(variable, table)
             assert isinstance(column, Factor)
             known &= np.isin(column.levels, layout.levels[variable.label])[column.codes]
@@ -69,7 +69,7 @@ def _losses(fit: Fit, rows: pd.DataFrame, response: np.ndarray, original: bool) 
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # each fold's outermost rows are extrapolated
         predicted = fit.predict(rows, scale="original" if original else "formula")["estimate"].to_numpy()
     residuals = response - predicted.reshape(len(rows), len(fit.posterior.mean)).T
-    return residuals**2 if fit.taus is None else residuals * (np.array(fit.taus)[:, None] - (residuals < 0))
+    return residuals * (np.array(fit.taus)[:, None] - (residuals < 0)) if isinstance(fit, QuantileFit) else residuals**2
 
 
 def _unscored(tested: int, scored: int) -> list[str]:

@@ -1,7 +1,7 @@
-"""Terms and columns to a frozen specification, and that and any rows to a row-sparse matrix."""
+"""Terms and columns to a frozen specification, and that and any rows to a design matrix."""
 
 from semibayes.design.build import build
 from semibayes.design.sample import Sample, training_sample
-from semibayes.design.spec import Curve, Spec
+from semibayes.design.spec import Spec
 
-__all__ = ["Curve", "Sample", "Spec", "build", "training_sample"]
+__all__ = ["Sample", "Spec", "build", "training_sample"]

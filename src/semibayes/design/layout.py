@@ -1,19 +1,23 @@
 """The design's columns as learnt from the training rows, and their replay on any others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from semibayes.design.blocks import Block, CurveBlock, LinearBlock, RandomBlock, Values
 from semibayes.design.sample import offset_of
-from semibayes.design.variables import evaluate, missing_rows, numbers, select_for
 from semibayes.errors import InputError, listing, warn
-from semibayes.formula import Formula
-from semibayes.numerics.rows import RowMatrix
-from semibayes.numerics.workers import over_rows
+from semibayes.linalg.groups import NO_GROUPS, Groups
+from semibayes.linalg.rows import RowMatrix
+from semibayes.linalg.workers import over_rows
 from semibayes.tables import Column, Factor, Table, Times
+from semibayes.terms import Block, Formula, Values
+from semibayes.terms.training import Levels
+from semibayes.terms.values import evaluate, missing_rows, numbers, select_for
+
+Kind = TypeVar("Kind", bound=Block)
 
 _ROWS_IN_CACHE = 4096
 
@@ -30,28 +34,30 @@ class NewRows:
 
 @dataclass(frozen=True)
 class Layout:
-    """Column 0 is all ones. The engines see the first `width` columns; `local()` curves' grids follow them."""
+    """Column 0 is all ones, and the blocks have the rest."""
 
     formula: Formula
-    levels: dict[str, tuple[str, ...]]  # of each factor variable, by label
+    levels: Levels
     zones: dict[str, str | None]  # of each column of times, by name
-    linear: tuple[LinearBlock, ...]
-    curves: tuple[CurveBlock, ...]
-    random: tuple[RandomBlock, ...]
-    locals: tuple[CurveBlock, ...]
+    blocks: tuple[Block, ...]
     width: int
-    full_width: int
+
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        return [block for block in self.blocks if isinstance(block, kind)]
 
     @property
-    def grouping(self) -> RandomBlock | None:
-        """The random intercept that has no columns."""
-        return next((block for block in self.random if block.first is None), None)
+    def closed_factors(self) -> set[str]:
+        """Those whose new levels cannot be predicted."""
+        return {label for block in self.blocks for label in block.closed_factors()}
 
-    def rows(self, values: Values, count: int, with_locals: bool = True) -> RowMatrix:
-        blocks: list[Block] = [*self.linear, *self.curves, *self.random, *(self.locals if with_locals else ())]
-        head = -(-(1 + sum(block.size for block in self.linear if not block.runs)) // 4)
+    def groups(self, values: Values) -> Groups:
+        return next(filter(None, (block.groups(values) for block in self.blocks)), NO_GROUPS)
+
+    def rows(self, values: Values, count: int) -> RowMatrix:
+        blocks = [block for block in self.blocks if block.size]
+        head = -(-(1 + sum(block.size for block in blocks if not block.runs)) // 4)
         first_runs = np.cumsum([head, *(block.runs for block in blocks)]).tolist()
-        out = RowMatrix.zeros(count, first_runs[-1], self.full_width if with_locals else self.width)
+        out = RowMatrix.zeros(count, first_runs[-1], self.width)
 
         def fill(rows: slice) -> None:
             for start in range(rows.start, rows.stop, _ROWS_IN_CACHE):
@@ -77,16 +83,15 @@ class Layout:
         kept = table if complete.all() else table.take(np.flatnonzero(complete))
         variables = {variable.label: evaluate(variable, kept) for variable in self.formula.predictors}
         values = {label: self._coded(label, column) for label, column in variables.items()}
-        self.warn_beyond((*self.curves, *self.locals), values)
+        self.warn_beyond(self.blocks, values)
         return NewRows(table.index, complete, values, offset_of(self.formula, variables))
 
-    def warn_beyond(self, blocks: tuple[CurveBlock, ...], values: Values) -> None:
+    def warn_beyond(self, blocks: Iterable[Block], values: Values) -> None:
         ranges: dict[str, tuple[float, float]] = {}
         for block in blocks:
-            for label, spline in zip(block.covariates, block.splines, strict=True):
-                if not spline.cyclic:
-                    low, high = ranges.get(label, (-np.inf, np.inf))
-                    ranges[label] = max(low, spline.breaks[0]), min(high, spline.breaks[-1])
+            for label, (first, last) in block.support().items():
+                low, high = ranges.get(label, (first, last))
+                ranges[label] = max(low, first), min(high, last)
         for label, (low, high) in ranges.items():
             slack = 1e-9 * (high - low)
             count = np.count_nonzero((values[label] < low - slack) | (values[label] > high + slack))
@@ -125,7 +130,7 @@ class Layout:
         assert isinstance(column, Factor)
         known = {level: code for code, level in enumerate(self.levels[label])}
         codes = np.array([known.get(level, -1) for level in column.levels], np.int32)[column.codes]
-        if (codes < 0).any() and any(label in block.factors for block in self.linear):
+        if (codes < 0).any() and label in self.closed_factors:
             unseen = [column.levels[code] for code in np.unique(column.codes[codes < 0])]
             raise InputError(
                 f"{label!r} has the level {listing(unseen, 5)}, which the fit never saw. "

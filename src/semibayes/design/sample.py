@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.design.variables import evaluate, missing_rows, numbers, select_for, varies
 from semibayes.errors import InputError, listing
-from semibayes.formula import Formula, Variable
+from semibayes.formula import Variable
 from semibayes.tables import Column, Factor, Numbers, Table, select
+from semibayes.terms import Formula
+from semibayes.terms.values import evaluate, missing_rows, numbers, select_for, varies
 
 _FLAGS = {"false": 0.0, "true": 1.0}
 

@@ -1,31 +1,5 @@
-"""Text to terms. Nothing here sees data, and no text is ever run as Python."""
+"""Text to variables and terms. Nothing here sees data, and no text is ever run as Python."""
 
-from semibayes.formula.expansion import parse
-from semibayes.formula.terms import (
-    ARITHMETIC,
-    CALENDAR,
-    Call,
-    Expression,
-    Formula,
-    Linear,
-    Local,
-    RandomIntercept,
-    Smooth,
-    Variable,
-    columns_of,
-)
+from semibayes.formula.expressions import ARITHMETIC, CALENDAR, Call, Expression, Variable, columns_of
 
-__all__ = [
-    "ARITHMETIC",
-    "CALENDAR",
-    "Call",
-    "Expression",
-    "Formula",
-    "Linear",
-    "Local",
-    "RandomIntercept",
-    "Smooth",
-    "Variable",
-    "columns_of",
-    "parse",
-]
+__all__ = ["ARITHMETIC", "CALENDAR", "Call", "Expression", "Variable", "columns_of"]

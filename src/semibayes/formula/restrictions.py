@@ -1,19 +1,17 @@
-"""Linear restrictions such as "x1 + 2*x2 = 3", read by matching the coefficients' names and never evaluated."""
+"""Linear restrictions such as "x1 + 2*x2 = 3", read by the formulas' grammar and never run as Python."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from semibayes.errors import InputError, suggestion
+from semibayes.formula.syntax import Node, read_equations
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-_SIGNS = r"==|[-+*/=,;]"
+_SIGN = r"[-+*/=,;()]"
 _EXAMPLE = 'Write it as "x1 + 2*x2 = 3", with a comma between several.'
-
-Token = float | int | str  # a number, a coefficient's position, or a sign
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,13 @@ def parse_restrictions(given: str | Sequence[str], names: Sequence[str]) -> Rest
         raise InputError(f"restrict must be an equation, or a list of them, not {given!r}. {_EXAMPLE}")
     text = ", ".join(texts)
     equations: list[np.ndarray] = []
-    for chain in _split(list(_tokens(text, names)), {",", ";"}):
-        sides = [_side(tokens, len(names), text) for tokens in _split(chain, {"=", "=="})]
-        if len(sides) < 2:
+    if (chains := read_equations(_quoted(text, names))) is None:
+        raise _not_linear(text)
+    for chain in chains:
+        if len(chain) < 2:
             raise InputError(f"The restriction {text!r} needs an equals sign. {_EXAMPLE}")
-        equations += [left - right for left, right in pairwise(sides)]
+        with np.errstate(all="ignore"):
+            equations += list(-np.diff([_linear_form(side, len(names), text) for side in chain], axis=0))
     rows, values = np.array(equations)[:, :-1], -np.array(equations)[:, -1]
     if not np.isfinite(equations).all():
         raise InputError(f"The restriction {text!r} holds a number that is not finite.")
@@ -48,59 +48,56 @@ def parse_restrictions(given: str | Sequence[str], names: Sequence[str]) -> Rest
     return Restrictions(text, rows, values)
 
 
-def _tokens(text: str, names: Sequence[str]) -> Iterator[Token]:
-    # A name may hold signs and spaces, as `blood[A+]` and `log(x + 1)` do, so the longest one that fits is taken.
-    spellings = sorted({*names, *(name.replace(" ", "") for name in names)}, key=len, reverse=True)
+def _quoted(text: str, names: Sequence[str]) -> str:
+    """With each coefficient written as its position in backticks, since a name may hold signs, as `blood[A+]` does."""
     positions = {name.replace(" ", ""): index for index, name in enumerate(names)}
     positions |= {name: index for index, name in enumerate(names)}
-    known = "|".join(map(re.escape, spellings)) or "(?!)"
-    pattern = re.compile(
-        rf"\s*(?:(?!{_NUMBER}\s*(?:{_SIGNS}|$))`?(?P<name>{known})`?(?![\w.\[(:])"
-        rf"|(?P<number>{_NUMBER})|(?P<sign>{_SIGNS})|(?P<other>[^-+*/=,;]+))"
+    known = "|".join(map(re.escape, sorted(positions, key=len, reverse=True))) or "(?!)"  # the longest that fits
+    pattern = (
+        rf"\s*(?:(?!{_NUMBER}\s*(?:{_SIGN}|$))`?(?P<name>{known})`?(?![\w.\[(:])"
+        rf"|{_NUMBER}|{_SIGN}|(?P<other>[^-+*/=,;]+))"
     )
-    # Backticks may quote a part of a name, as in `birth weight`:x. Only those around a number need to stay.
-    for match in pattern.finditer(re.sub(rf"(`{_NUMBER}`)|`", r"\1", text).strip()):
-        if match["name"]:
-            yield positions[match["name"]]
-        elif match["other"]:
+
+    def spelt(match: re.Match) -> str:
+        if match["other"]:
             raise _unknown(match["other"].strip(), text, names)
-        else:
-            yield match["sign"] or float(match["number"])
+        return f"`{positions[match['name']]}`" if match["name"] else match[0]
+
+    # Backticks may quote a part of a name, as in `birth weight`:x. Only those around a number need to stay.
+    quoted = re.sub(pattern, spelt, re.sub(rf"(`{_NUMBER}`)|`", r"\1", text).strip())
+    return re.sub(r"(?<=[\d.])(?=`\d+`)", "*", quoted)  # 2x is 2*x
 
 
 def _unknown(word: str, text: str, names: Sequence[str]) -> InputError:
     if word == "Intercept":
         return InputError("The intercept cannot be restricted. To remove it, start the formula's right side with 0 +.")
-    if re.search("[<>]", word) or word.startswith("("):
-        return InputError(f"The restriction {text!r} must be an equality with no brackets. {_EXAMPLE}")
+    if re.search("[<>]", word):
+        return InputError(f"The restriction {text!r} must be an equality. {_EXAMPLE}")
     return InputError(f"The restriction names {word!r}, which is not a linear coefficient. {suggestion(word, names)}")
 
 
-def _split(tokens: list[Token], separators: set[str]) -> list[list[Token]]:
-    pieces: list[list[Token]] = [[]]
-    for token in tokens:
-        if token in separators:
-            pieces.append([])
-        else:
-            pieces[-1].append(token)
-    return pieces
+def _not_linear(text: str) -> InputError:
+    return InputError(f"The restriction {text!r} is not a linear equation in the coefficients. {_EXAMPLE}")
 
 
-def _side(tokens: list[Token], size: int, text: str) -> np.ndarray:
+def _linear_form(node: Node, size: int, text: str) -> np.ndarray:
     """Each coefficient's multiplier, and then the constant."""
-    shape = "".join(token if isinstance(token, str) else "n" if isinstance(token, float) else "x" for token in tokens)
-    product = r"(?:n(?:[*/]n)*(?:\*?x(?:[*/]n)*)?|x(?:[*/]n)*)"
-    if not re.fullmatch(rf"[+-]?{product}(?:[+-]{{1,2}}{product})*", shape):
-        raise InputError(f"The restriction {text!r} is not a linear equation in the coefficients. {_EXAMPLE}")
-    side = np.zeros(size + 1)
-    for match in re.finditer(rf"[+-]*{product}", shape):
-        multiplier, position = (-1.0) ** match[0].count("-"), size
-        for before, token in pairwise(["", *tokens[match.start() : match.end()]]):
-            if isinstance(token, int):
-                position = token
-            elif before == "/" and token == 0:
-                raise InputError(f"The restriction {text!r} divides by zero.")
-            elif isinstance(token, float):
-                multiplier = multiplier / token if before == "/" else multiplier * token
-        side[position] += multiplier
-    return side
+    if node.kind in ("quoted", "number"):
+        form = np.zeros(size + 1)
+        form[int(node.value) if node.kind == "quoted" else size] = 1 if node.kind == "quoted" else float(node.value)
+        return form
+    if node.kind not in ("sum", "product", "sign", "brackets"):
+        raise _not_linear(text)
+    form, *others = (_linear_form(child, size, text) for child in node.children)
+    for sign, other in zip(node.operators, others, strict=True):
+        if sign in "+-":
+            form = form + other if sign == "+" else form - other
+        elif other[:size].any():
+            if sign == "/" or form[:size].any():
+                raise _not_linear(text)
+            form = form[size] * other
+        elif sign == "/" and not other[size]:
+            raise InputError(f"The restriction {text!r} divides by zero.")
+        else:
+            form = form * other[size] if sign == "*" else form / other[size]
+    return -form if node.value == "-" else form

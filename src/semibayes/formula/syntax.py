@@ -13,6 +13,8 @@ MAX_DEPTH = 50
 # Chains of one precedence stay flat, so that a long sum is not a deep tree.
 _GRAMMAR = r"""
 formula: sum "~" sum
+equations: equation (("," | ";") equation)*
+equation: sum (("=" | "==") sum)*
 ?sum: product ((PLUS | MINUS) product)*
 ?product: interaction (TIMES interaction)*
 ?interaction: signed (COLON signed)*
@@ -61,9 +63,17 @@ def read_sides(text: str) -> tuple[Node, Node]:
     if "~" not in text or text.lstrip().startswith("~"):
         raise InputError("A formula needs a response, then '~', then the terms, as in 'y ~ x + s(z)'.")
     try:
-        return cast(tuple[Node, Node], _parser().parse(text))
+        return cast(tuple[Node, Node], _parser().parse(text, start="formula"))
     except UnexpectedInput as error:
         raise InputError(_describe(error, text)) from None
+
+
+def read_equations(text: str) -> list[list[Node]] | None:
+    """The sides of each equation in `a = b = c, d = e`, or None if the text is not such a list."""
+    try:
+        return cast(list[list[Node]], _parser().parse(text, start="equations"))
+    except UnexpectedInput:
+        return None
 
 
 def _describe(error: UnexpectedInput, text: str) -> str:
@@ -104,6 +114,8 @@ class _Builder(Transformer):
 
     def formula(self, sides: list[Node]) -> tuple[Node, ...]:
         return tuple(sides)
+
+    equations = equation = list
 
     def sum(self, parts: list[Any]) -> Node:
         return _chain("sum", parts)
@@ -147,4 +159,4 @@ class _Builder(Transformer):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, start="formula", parser="lalr", lexer="basic", transformer=_Builder())
+    return Lark(_GRAMMAR, start=["formula", "equations"], parser="lalr", lexer="basic", transformer=_Builder())

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable
 
 from semibayes.errors import InputError, suggestion
+from semibayes.formula.expressions import ARITHMETIC, CALENDAR, Call, Expression, Variable, columns_of
 from semibayes.formula.syntax import Node
-from semibayes.formula.terms import ARITHMETIC, CALENDAR, Call, Expression, Variable, columns_of
 
 MAX_OPERATIONS = 200
 FACTORS = ("factor", "C", "as.factor")

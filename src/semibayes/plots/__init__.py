@@ -12,7 +12,7 @@ from semibayes.plots.curves import curve_panels
 from semibayes.plots.diagnostics import calibration_panels, residual_panels, trace_panels
 from semibayes.plots.fans import fan_panels
 from semibayes.plots.panels import MOST_PANELS, Panel, lay_out
-from semibayes.results.fit import Fit
+from semibayes.results.state import FitState
 
 _KINDS: dict[str, Callable[..., list[Panel]]] = {
     "curves": curve_panels,
@@ -25,7 +25,7 @@ _KINDS: dict[str, Callable[..., list[Panel]]] = {
 }
 
 
-def plot(fit: Fit, what: str | None = None, *, figure: Figure | None = None, **options: Any) -> Figure:
+def plot(fit: FitState, what: str | None = None, *, figure: Figure | None = None, **options: Any) -> Figure:
     """Draw `what`: a curve's name, "curves", "fan", "coefficients", "groups", "trace", "calibration" or "residuals".
 
     By default it is the curves or, if there are none, the coefficients. `figure` is an empty figure to draw on in

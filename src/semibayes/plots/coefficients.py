@@ -11,13 +11,15 @@ from matplotlib.axes import Axes
 from semibayes.errors import InputError
 from semibayes.plots import panels
 from semibayes.plots.panels import BLUE, Panel
-from semibayes.results.fit import Fit
+from semibayes.results.coefficients import coefficients, random_effects
+from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
+from semibayes.terms import RandomBlock
 
 _NAMES_IN_A_PANEL = 15
 
 
-def coefficient_panels(fit: Fit, terms: str | Iterable[str] | None = None, level: float = 0.95) -> list[Panel]:
+def coefficient_panels(fit: FitState, terms: str | Iterable[str] | None = None, level: float = 0.95) -> list[Panel]:
     """The intercept is left out, unless it is named or alone."""
     known = fit.spec.linear_names
     if not known:
@@ -25,22 +27,22 @@ def coefficient_panels(fit: Fit, terms: str | Iterable[str] | None = None, level
     names = list(known[fit.spec.layout.formula.intercept :] or known) if terms is None else panels.names_of(terms)
     for name in names:
         check_choice("terms", name, known)
-    table, interval = fit.coef(level).set_index("term"), f"coefficient, with {100 * level:g}% interval"
-    if fit.taus is not None and len(fit.taus) > 1:
+    table, interval = coefficients(fit, level).set_index("term"), f"coefficient, with {100 * level:g}% interval"
+    if isinstance(fit, QuantileState) and len(fit.taus) > 1:
         return [Panel(name, "quantile τ", interval, partial(_draw_against_tau, table.loc[[name]])) for name in names]
     parts = np.array_split(np.array(names, object), -(-len(names) // _NAMES_IN_A_PANEL))
     title = panels.titled("Linear terms", fit, 0)
     return [Panel(title, interval, "", partial(_draw_intervals, table.loc[part])) for part in parts]
 
 
-def group_panels(fit: Fit, level: float = 0.95, tau: Any = None) -> list[Panel]:
+def group_panels(fit: FitState, level: float = 0.95, tau: Any = None) -> list[Panel]:
     """At the middle quantile, unless `tau` names others."""
-    table, chosen = fit.random_effects(level), panels.chosen_quantiles(fit, tau)
+    table, chosen = random_effects(fit, level), panels.chosen_quantiles(fit, tau)
     meaning, found = f"intercept, with {100 * level:g}% interval", []
-    for block in fit.spec.layout.random:
+    for block in fit.spec.layout.of(RandomBlock):
         for index in [chosen[len(chosen) // 2]] if tau is None else chosen:
             own = table[table["term"] == block.name]
-            own = own if fit.taus is None else own[own["tau"] == fit.taus[index]]
+            own = own if not isinstance(fit, QuantileState) else own[own["tau"] == fit.taus[index]]
             own, title = own.set_index("group").sort_values("estimate"), panels.titled(block.name, fit, index)
             if len(own) <= _NAMES_IN_A_PANEL:
                 found.append(Panel(title, meaning, block.group, partial(_draw_intervals, own[::-1])))

@@ -8,16 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from semibayes.design import Curve
-from semibayes.design.blocks import Values
-from semibayes.design.splines import Spline
 from semibayes.errors import InputError
 from semibayes.plots import panels
 from semibayes.plots.panels import Panel, Series, on_axis
 from semibayes.results.curves import find_curves
 from semibayes.results.estimates import combine
-from semibayes.results.fit import Fit
 from semibayes.results.observed import Observed
+from semibayes.results.state import FitState
+from semibayes.terms import Curve, Values
+from semibayes.terms.splines import Spline
 
 _CURVE_POINTS = 241
 _SURFACE_POINTS = 41
@@ -25,7 +24,7 @@ _RUG_MARKS = 600
 
 
 def curve_panels(
-    fit: Fit, terms: str | Iterable[str] | None = None, level: float = 0.95, tau: Any = None, data: Any = None
+    fit: FitState, terms: str | Iterable[str] | None = None, level: float = 0.95, tau: Any = None, data: Any = None
 ) -> list[Panel]:
     """A loaded fit has rugs only if it is given `data`."""
     curves = fit.spec.curves
@@ -42,11 +41,11 @@ def curve_panels(
     return found
 
 
-def _line_panels(fit: Fit, curves: list[Curve], level: float, tau: Any, seen: Values | None) -> Iterator[Panel]:
+def _line_panels(fit: FitState, curves: list[Curve], level: float, tau: Any, seen: Values | None) -> Iterator[Panel]:
     layout, series = fit.spec.layout, panels.quantile_series(fit, tau)
     (label,), (spline,) = curves[0].block.covariates, curves[0].block.splines
     grid = np.linspace(spline.breaks[0], spline.breaks[-1], _CURVE_POINTS)
-    values = [combine(fit.posterior, curve.matrix({label: grid}, layout.full_width), level).values for curve in curves]
+    values = [combine(fit.posterior, curve.matrix({label: grid}, layout.width), level).values for curve in curves]
     # The levels of one term share their scale, so that they can be compared.
     bounds = np.array(values)[:, 2:, [one.index for one in series]]
     limits = bounds.min() - 0.09 * np.ptp(bounds), bounds.max() + 0.04 * np.ptp(bounds)
@@ -73,13 +72,13 @@ def _draw_line(
         axes.set_ylim(limits)
 
 
-def _surface_panels(fit: Fit, curves: list[Curve], level: float, tau: Any, seen: Values | None) -> Iterator[Panel]:
+def _surface_panels(fit: FitState, curves: list[Curve], level: float, tau: Any, seen: Values | None) -> Iterator[Panel]:
     layout, block, chosen = fit.spec.layout, curves[0].block, panels.chosen_quantiles(fit, tau)
     chosen = panels.ends_and_middle(chosen) if tau is None else chosen
     mesh = np.meshgrid(*(np.linspace(s.breaks[0], s.breaks[-1], _SURFACE_POINTS) for s in block.splines))
     grid = {label: axis.ravel() for label, axis in zip(block.covariates, mesh, strict=True)}
     shown = [on_axis(layout, label, axis) for label, axis in zip(block.covariates, mesh, strict=True)]
-    values = np.array([combine(fit.posterior, c.matrix(grid, layout.full_width), level).values[:2] for c in curves])
+    values = np.array([combine(fit.posterior, c.matrix(grid, layout.width), level).values[:2] for c in curves])
     reach, widest = np.abs(values[:, :, chosen]).max(axis=(0, 2, 3))
     for curve, (estimates, sds) in zip(curves, values, strict=True):
         points = []
@@ -112,7 +111,7 @@ def _draw_surface(
         panels.draw_points(axes, *points, color="black", s=3)
 
 
-def _meaning(fit: Fit, curve: Curve) -> str:
+def _meaning(fit: FitState, curve: Curve) -> str:
     if curve.block.by is None or curve.block.levels:
         return f"effect on {fit.spec.layout.formula.response.label}"
     return f"coefficient of {curve.block.by}" + (", centred" if curve.centred else "")

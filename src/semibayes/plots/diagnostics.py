@@ -10,23 +10,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from semibayes.checks import OVERALL, Check
+from semibayes.checks import check as check_fit
 from semibayes.errors import InputError
 from semibayes.plots import panels
 from semibayes.plots.panels import Panel
-from semibayes.results.checks import OVERALL, Check
-from semibayes.results.fit import Fit
+from semibayes.results.draws import named_draws
 from semibayes.results.observed import Observed, moments, subset
+from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 
 _DRAWS_SHOWN = 600
 
 
-def trace_panels(fit: Fit, terms: str | Iterable[str] | None = None, tau: Any = None) -> list[Panel]:
+def trace_panels(fit: FitState, terms: str | Iterable[str] | None = None, tau: Any = None) -> list[Panel]:
     """Of the quantile with the least ESS, unless `tau` names others. A curve shows its middle coefficient."""
     convergence = fit.posterior.convergence
     if convergence is None:
         raise InputError("This fit used no MCMC, so it has no traces.")
-    draws = fit.draws()
+    draws = named_draws(fit)
     names = list(draws) if terms is None else panels.names_of(terms)
     found, variances = [], {f"delta2[{name}]" for name in fit.spec.penalty_names} - set(fit.spec.linear_names)
     for index in [int(convergence.ess.argmin())] if tau is None else panels.chosen_quantiles(fit, tau):
@@ -51,21 +53,21 @@ def _draw_trace(chains: np.ndarray, axes: Axes) -> None:
     axes.margins(x=0)
 
 
-def calibration_panels(fit: Fit, data: Any = None) -> list[Panel]:
+def calibration_panels(fit: FitState, data: Any = None) -> list[Panel]:
     """The share of rows below each quantile, or the mean residual, with the limits that `check` allows."""
-    found = check_panels(fit, fit.check(data))
+    found = check_panels(fit, check_fit(fit, data))
     if not found:
         raise InputError("The formula has no covariate along which to plot the residuals.")
     return found
 
 
-def check_panels(fit: Fit, check: Check) -> list[Panel]:
-    table, found = check.shares if fit.taus else check.residuals, []
-    meaning = "share of rows below, less τ" if fit.taus else "mean residual"
+def check_panels(fit: FitState, check: Check) -> list[Panel]:
+    table, found = check.shares if isinstance(fit, QuantileState) else check.residuals, []
+    meaning = "share of rows below, less τ" if isinstance(fit, QuantileState) else "mean residual"
     for label, bins in table.groupby("covariate", sort=False):
         if label != OVERALL:
             found.append(Panel(f"Along {label}", str(label), meaning, partial(_draw_bins, fit, str(label), bins)))
-        elif fit.taus:
+        elif isinstance(fit, QuantileState):
             found.append(Panel("All rows", "quantile τ", meaning, partial(_draw_overall, bins)))
     return found
 
@@ -76,10 +78,10 @@ def _draw_overall(table: pd.DataFrame, axes: Axes) -> None:
     axes.set_xlim(0, 1)
 
 
-def _draw_bins(fit: Fit, label: str, table: pd.DataFrame, axes: Axes) -> None:
+def _draw_bins(fit: FitState, label: str, table: pd.DataFrame, axes: Axes) -> None:
     """At most three quantiles, side by side in each bin."""
     is_factor, chosen = label in fit.spec.layout.levels, panels.ends_and_middle(panels.chosen_quantiles(fit, None))
-    taus = [fit.taus[index] for index in chosen] if fit.taus else None
+    taus = [fit.taus[index] for index in chosen] if isinstance(fit, QuantileState) else None
     axes.axhline(0, **panels.REFERENCE)
     for position, one in enumerate(panels.quantile_series(fit, taus)):
         bins = table[table["tau"] == taus[position]] if taus else table
@@ -106,8 +108,8 @@ def _draw_judged(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: Any, la
         axes.plot(x[failed], measured[failed], "s", color=panels.ORANGE, ms=9, fillstyle="none", label="beyond chance")
 
 
-def residual_panels(fit: Fit, data: Any = None) -> list[Panel]:
-    if fit.taus is not None:
+def residual_panels(fit: FitState, data: Any = None) -> list[Panel]:
+    if isinstance(fit, QuantileState):
         raise InputError('Residuals are for a mean fit. For quantiles, plot "calibration".')
     observed = Observed.of(fit, data)
     shown = panels.some_rows(len(observed))

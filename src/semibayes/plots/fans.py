@@ -9,43 +9,43 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from semibayes.design.blocks import Values
 from semibayes.design.layout import Layout, NewRows
 from semibayes.design.sample import offset_of
-from semibayes.design.variables import evaluate, numbers
 from semibayes.errors import InputError
 from semibayes.formula import CALENDAR, Call, Expression, Variable, columns_of
 from semibayes.plots import panels
 from semibayes.plots.panels import Panel, Series, on_axis
-from semibayes.results.fit import Fit
 from semibayes.results.observed import Observed, values_at
 from semibayes.results.prediction import inverse_of, predictions
+from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice, check_level
 from semibayes.tables import Numbers, Table
+from semibayes.terms import CurveBlock, RandomBlock, Values
+from semibayes.terms.values import evaluate, numbers
 
 _GRID_POINTS = 201
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Points:
     values: Values  # of the variables, and of the numeric columns that they are made of
     response: np.ndarray
     censored: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(values_at(self.values, rows), self.response[rows], self.censored[rows])
+    def take(self, rows: np.ndarray) -> "_Points":
+        return _Points(values_at(self.values, rows), self.response[rows], self.censored[rows])
 
 
 def fan_axes(layout: Layout) -> list[str]:
     """What a fan can run along: the curves' covariates, and then the other numbers on the right side."""
     formula = layout.formula
-    curved = {label for block in (*layout.curves, *layout.locals) for label in block.covariates}
+    curved = {label for block in layout.of(CurveBlock) for label in block.covariates}
     numeric = [v for v in formula.predictors if v.label not in layout.levels and v not in formula.offsets]
     return list(dict.fromkeys(map(_axis_of, sorted(numeric, key=lambda variable: variable.label not in curved))))
 
 
 def fan_panels(
-    fit: Fit,
+    fit: FitState,
     along: str | Iterable[str] | None = None,
     by: str | None = None,
     level: float = 0.95,
@@ -60,7 +60,7 @@ def fan_panels(
     names = choices if along is None else panels.names_of(along)
     for name in names:
         check_choice("along", name, choices)
-    check_choice("scale", scale, ("formula", "original") if fit.taus else ("formula",))
+    check_choice("scale", scale, ("formula", "original") if isinstance(fit, QuantileState) else ("formula",))
     check_level(level)
     response, rows = layout.formula.response, _rows(fit, data)
     outcome, inverse = response.label, None
@@ -68,12 +68,12 @@ def fan_panels(
         outcome, inverse = outcome.partition("(")[2][:-1], inverse_of(response)
     parts = {"": rows}
     if by is not None:
-        groups = {block.group for block in layout.random}
+        groups = {block.group for block in layout.of(RandomBlock)}
         check_choice("by", by, [label for label in layout.levels if label not in groups])
         codes = rows.values[by]
         parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
     series = panels.quantile_series(fit, tau)
-    varying = set(map(_axis_of, layout.formula.predictors)) - {by, *(block.group for block in layout.random)}
+    varying = set(map(_axis_of, layout.formula.predictors)) - {by, *(block.group for block in layout.of(RandomBlock))}
     outcome += ", adjusted" if len(varying) > 1 else ""
     return [
         Panel(title or f"Along {x}", x, outcome, partial(_draw_fan, fit, part, x, series, level, inverse), position > 0)
@@ -82,16 +82,18 @@ def fan_panels(
     ]
 
 
-def _rows(fit: Fit, data: Any) -> _Rows:
+def _rows(fit: FitState, data: Any) -> _Points:
     observed = Observed.of(fit, data)
     sample = observed.sample
     values = {name: column.values for name, column in sample.table.columns.items() if isinstance(column, Numbers)}
     values |= observed.rows.values
-    return _Rows(values, sample.response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed)
+    return _Points(
+        values, sample.response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed
+    )
 
 
 def _draw_fan(
-    fit: Fit, rows: _Rows, along: str, series: list[Series], level: float, inverse: Callable | None, axes: Axes
+    fit: FitState, rows: _Points, along: str, series: list[Series], level: float, inverse: Callable | None, axes: Axes
 ) -> None:
     layout = fit.spec.layout
     grid = np.linspace(rows.values[along].min(), rows.values[along].max(), _GRID_POINTS)
@@ -111,13 +113,13 @@ def _draw_fan(
     axes.margins(x=0.02)
 
 
-def _predicted(fit: Fit, values: Values, level: float) -> np.ndarray:
+def _predicted(fit: FitState, values: Values, level: float) -> np.ndarray:
     """(column, tau, row), for the population and not for any one group."""
     layout, count = fit.spec.layout, len(next(iter(values.values())))
-    values = values | {block.group: np.full(count, -1, np.int32) for block in layout.random}
+    values = values | {block.group: np.full(count, -1, np.int32) for block in layout.of(RandomBlock)}
     offset = offset_of(layout.formula, {label: Numbers(column) for label, column in values.items()})
     new = NewRows(pd.RangeIndex(count), np.ones(count, bool), values, offset)
-    return predictions(fit.spec, fit.posterior, fit.taus, new, level).swapaxes(1, 2)
+    return predictions(fit, new, level).swapaxes(1, 2)
 
 
 def _typical(layout: Layout, seen: Values, along: str, x: np.ndarray) -> Values:

@@ -16,7 +16,7 @@ from matplotlib.text import Text
 
 from semibayes.design.layout import Layout
 from semibayes.errors import InputError
-from semibayes.results.fit import Fit
+from semibayes.results.state import FitState, QuantileState
 
 MOST_PANELS = 36
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -141,16 +141,18 @@ class Series:
     banded: bool
 
 
-def chosen_quantiles(fit: Fit, tau: Any) -> list[int]:
+def chosen_quantiles(fit: FitState, tau: Any) -> list[int]:
     if tau is None:
         return list(range(len(fit.posterior.mean)))
-    chosen = sorted({fit.tau_index(value) for value in np.ravel(np.array(tau, object))})
+    if not isinstance(fit, QuantileState):
+        raise InputError(f"tau={tau!r} was not fitted. This is a mean fit.")
+    chosen = sorted({fit.position(value) for value in np.ravel(np.array(tau, object))})
     if not chosen:
         raise InputError("tau must name at least one quantile.")
     return chosen
 
 
-def quantile_series(fit: Fit, tau: Any) -> list[Series]:
+def quantile_series(fit: FitState, tau: Any) -> list[Series]:
     """Colours run from dark to light as tau rises. Of many quantiles, only three get a band and a label."""
     chosen = chosen_quantiles(fit, tau)
     marked = chosen if len(chosen) <= 5 else ends_and_middle(chosen)
@@ -168,12 +170,12 @@ def ends_and_middle(chosen: list[int]) -> list[int]:
     return sorted({chosen[0], chosen[len(chosen) // 2], chosen[-1]})
 
 
-def tau_label(fit: Fit, index: int) -> str | None:
-    return None if fit.taus is None else f"τ = {fit.taus[index]:g}"
+def tau_label(fit: FitState, index: int) -> str | None:
+    return None if not isinstance(fit, QuantileState) else f"τ = {fit.taus[index]:g}"
 
 
-def titled(name: str, fit: Fit, index: int) -> str:
-    return name if fit.taus is None else f"{name}, {tau_label(fit, index)}"
+def titled(name: str, fit: FitState, index: int) -> str:
+    return name if not isinstance(fit, QuantileState) else f"{name}, {tau_label(fit, index)}"
 
 
 def names_of(terms: str | Iterable[str]) -> list[str]:

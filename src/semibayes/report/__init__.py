@@ -6,13 +6,16 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from semibayes import __version__
+from semibayes.checks import check as check_fit
 from semibayes.report.pictures import check_galleries, estimate_galleries
-from semibayes.results.fit import Fit
 from semibayes.results.printout import formatted
+from semibayes.results.questions import curve_tests
+from semibayes.results.state import FitState
+from semibayes.results.summary import summary
 from semibayes.tables.output import PathLike, atomic_write
 
 
-def write_report(fit: Fit, path: PathLike, data: Any = None) -> None:
+def write_report(fit: FitState, path: PathLike, data: Any = None) -> None:
     """A loaded fit with no `data` gets the parts that need no rows."""
     pages = Environment(
         loader=PackageLoader("semibayes.report", "."),
@@ -23,10 +26,10 @@ def write_report(fit: Fit, path: PathLike, data: Any = None) -> None:
     )
     pages.filters["formatted"] = formatted
     with atomic_write(path) as draft:  # a path that cannot be written fails before the work
-        check = None if data is None and fit.sample is None else fit.check(data)
+        check = None if data is None and fit.sample is None else check_fit(fit, data)
         page = pages.get_template("report.html").render(
             fit=fit,
-            summary=fit.summary(),
+            summary=summary(fit, 0.95),
             check=check,
             curve_tests=_curve_tests(fit),
             galleries=estimate_galleries(fit, data, has_rows=check is not None),
@@ -36,7 +39,7 @@ def write_report(fit: Fit, path: PathLike, data: Any = None) -> None:
         draft.write_text(page, "utf-8", errors="backslashreplace")
 
 
-def _curve_tests(fit: Fit) -> pd.DataFrame:
-    tests = fit.curve_tests().dropna()
+def _curve_tests(fit: FitState) -> pd.DataFrame:
+    tests = curve_tests(fit, None).dropna()
     p_values = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_value"]]
     return tests.drop(columns=["statistic", "p_value"]).assign(p=p_values)

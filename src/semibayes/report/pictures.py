@@ -10,13 +10,14 @@ from typing import Any
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from semibayes.checks import Check
 from semibayes.plots.coefficients import coefficient_panels, group_panels
 from semibayes.plots.curves import curve_panels
 from semibayes.plots.diagnostics import check_panels, residual_panels, trace_panels
 from semibayes.plots.fans import fan_axes, fan_panels
 from semibayes.plots.panels import MOST_PANELS, MOST_POINTS, Panel, lay_out
-from semibayes.results.checks import Check
-from semibayes.results.fit import Fit
+from semibayes.results.state import FitState, QuantileState
+from semibayes.terms import RandomBlock
 
 _MOST_DIAGNOSTICS = 9
 
@@ -39,7 +40,7 @@ class Gallery:
             yield panel, base64.b64encode(file.getvalue()).decode()
 
 
-def estimate_galleries(fit: Fit, data: Any, has_rows: bool) -> Iterator[Gallery]:
+def estimate_galleries(fit: FitState, data: Any, has_rows: bool) -> Iterator[Gallery]:
     spec, layout = fit.spec, fit.spec.layout
     if spec.curves:
         caption = (
@@ -50,7 +51,7 @@ def estimate_galleries(fit: Fit, data: Any, has_rows: bool) -> Iterator[Gallery]
         yield Gallery("Curves", caption, curve_panels(fit, data=data))
     if has_rows and fan_axes(layout):
         caption = (
-            f"The fitted {'quantiles' if fit.taus else 'mean'} along each covariate, with other numbers at their "
+            f"The fitted {fit.estimand} along each covariate, with other numbers at their "
             "medians and factors at their commonest levels. Points marked as adjusted are moved to those same values. "
             f"Shading is a 95% interval for the line, not for a new row. At most {MOST_POINTS:,} rows are drawn."
         )
@@ -58,16 +59,20 @@ def estimate_galleries(fit: Fit, data: Any, has_rows: bool) -> Iterator[Gallery]
     if len(spec.linear_names) > layout.formula.intercept:
         caption = "The effect of one more unit, or of a level against the factor's first. The dashed line is no effect."
         yield Gallery("Linear terms", caption, coefficient_panels(fit))
-    if layout.random:
+    if layout.of(RandomBlock):
         yield Gallery("Groups", "How far each group lies from a typical one.", group_panels(fit))
 
 
-def check_galleries(fit: Fit, data: Any, check: Check | None) -> Iterator[Gallery]:
+def check_galleries(fit: FitState, data: Any, check: Check | None) -> Iterator[Gallery]:
     if check is not None and (panels := check_panels(fit, check)):
-        subject = "the share τ of the rows lies below the τ quantile" if fit.taus else "the residuals average zero"
+        subject = (
+            "the share τ of the rows lies below the τ quantile"
+            if isinstance(fit, QuantileState)
+            else "the residuals average zero"
+        )
         caption = f"If the model is right, {subject} everywhere. The pale bars show what chance allows."
         yield Gallery("Calibration", caption, panels, _MOST_DIAGNOSTICS)
-    if check is not None and fit.taus is None:
+    if check is not None and not isinstance(fit, QuantileState):
         caption = "A bend suggests a missing term. A changing spread or long tails do not in themselves bias the fit."
         yield Gallery("Residuals", caption, residual_panels(fit, data))
     if fit.posterior.convergence is not None:

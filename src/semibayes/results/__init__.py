@@ -1,1 +1,1 @@
-"""A specification and a posterior to tables, checks and comparisons."""
+"""The plain state of a fit, and functions from it to tables."""

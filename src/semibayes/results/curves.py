@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.design import Curve, Spec
-from semibayes.design.blocks import Values
-from semibayes.design.variables import check_size, numbers
+from semibayes.design import Spec
 from semibayes.errors import InputError, suggestion
 from semibayes.results.estimates import COLUMNS, unclashed
 from semibayes.tables import select
+from semibayes.terms import Curve, Values
+from semibayes.terms.values import check_size, numbers
 
 _CURVE_POINTS = 101
 _SURFACE_POINTS = 31
@@ -54,7 +54,7 @@ def curve_points(spec: Spec, name: str, at: Any = None) -> CurvePoints:
     labels: dict[str, Any] = {}
     for label, column in shown.items():
         labels[unclashed(label, (*COLUMNS, "tau", *labels))] = column
-    return CurvePoints(curves, values, labels, layout.full_width)
+    return CurvePoints(curves, values, labels, layout.width)
 
 
 def _given_points(spec: Spec, curve: Curve, at: Any) -> Values:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from semibayes.numerics.posterior import Posterior
+from semibayes.inference.posterior import Posterior
 from semibayes.settings import check_level
 
 COLUMNS = ("estimate", "sd", "lower", "upper")
@@ -23,20 +23,19 @@ class Estimates:
         sd = np.sqrt(np.maximum(variance, 0))
         return cls(np.array([mean, sd, mean - critical * sd, mean + critical * sd]))
 
-    def table(self, taus: tuple[float, ...] | None, labels: Mapping[str, Any]) -> pd.DataFrame:
-        """A row for each quantile and then each item. `labels` have an entry for each item."""
+    def table(self, keys: Mapping[str, Any], labels: Mapping[str, Any]) -> pd.DataFrame:
+        """A row for each series and then each item. `keys` have an entry for each series, and `labels` each item."""
         _, quantiles, items = self.values.shape
         each = np.tile(np.arange(items), quantiles)
         columns = {name: values[each] for name, values in labels.items()}
-        if taus is not None:
-            columns["tau"] = np.repeat(taus, items)
+        columns |= {name: np.repeat(values, items) for name, values in keys.items()}
         return pd.DataFrame(columns | dict(zip(COLUMNS, self.values.reshape(4, -1), strict=True)))
 
 
 def critical_value(posterior: Posterior, level: float) -> float:
     check_level(level)
     upper = (1 + level) / 2
-    return float(ndtri(upper) if posterior.t_freedom is None else stdtrit(posterior.t_freedom, upper))
+    return float(ndtri(upper) if posterior.t_df is None else stdtrit(posterior.t_df, upper))
 
 
 def combine(posterior: Posterior, matrix: np.ndarray, level: float) -> Estimates:

@@ -11,10 +11,12 @@ from semibayes.design.layout import NewRows
 from semibayes.design.sample import events_of, response_of
 from semibayes.errors import InputError, listing, warn
 from semibayes.results.estimates import COLUMNS
-from semibayes.results.fit import Fit
 from semibayes.results.observed import moments, pieces
 from semibayes.results.prediction import inverse_of, mixed_quantiles, row_scales, unseen_variance
+from semibayes.results.spread import spread_of
+from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice, check_level
+from semibayes.terms import RandomBlock
 
 _USUAL_LEVEL = 0.95
 _MEAN_SCORES = np.linspace(-3.6, 3.6, 73)
@@ -22,14 +24,14 @@ _SPAN = 0.5  # in normal scores: a slope between quantiles that are closer than 
 _ROUNDING = 1e-9
 
 
-def band(fit: Fit, data: Any, level: float | None, scale: str) -> pd.DataFrame:
+def band(fit: FitState, data: Any, level: float | None, scale: str) -> pd.DataFrame:
     rescale, level = _rescaler(fit, scale), _band_level(fit, level)
     new = fit.spec.layout.replay(fit.spec.layout.select(data))
     edge, positions = ndtri((1 + level) / 2), np.flatnonzero(new.complete)
     scores, out = np.array([0, -edge, edge]), np.full((len(COLUMNS), len(new.index)), np.nan)
     for span, piece in pieces(new):
         estimates, sds = moments(fit, piece)
-        if fit.taus is None:
+        if not isinstance(fit, QuantileState):
             weights = _weights(_MEAN_SCORES, scores)  # as `centile` interpolates, so that the two agree exactly
             near = weights.any(axis=0)
             limits = weights[:, near] @ _about_mean(fit, piece, estimates[0], sds[0], _MEAN_SCORES[near])
@@ -42,22 +44,25 @@ def band(fit: Fit, data: Any, level: float | None, scale: str) -> pd.DataFrame:
     return pd.DataFrame({"level": level, **dict(zip(COLUMNS, out, strict=True))}, new.index, copy=False)
 
 
-def centile(fit: Fit, data: Any, scale: str) -> pd.DataFrame:
+def centile(fit: FitState, data: Any, scale: str) -> pd.DataFrame:
     rescale, layout = _rescaler(fit, scale), fit.spec.layout
-    if fit.taus is not None and len(fit.taus) < 2:
+    if isinstance(fit, QuantileState) and len(fit.taus) < 2:
         raise InputError("Centiles need several quantiles. Fit, say, tau=[0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97].")
     table = layout.select(data, outcomes=True)
     new, response = layout.replay(table), response_of(layout.formula, table)
-    knots, positions = _MEAN_SCORES if fit.taus is None else ndtri(fit.taus), np.flatnonzero(new.complete)
+    knots, positions = (
+        _MEAN_SCORES if not isinstance(fit, QuantileState) else ndtri(fit.taus),
+        np.flatnonzero(new.complete),
+    )
     z, median = np.full((2, len(table)), np.nan)
     for span, piece in pieces(new):
         quantiles, sds = moments(fit, piece)
-        if fit.taus is None:
+        if not isinstance(fit, QuantileState):
             quantiles = _about_mean(fit, piece, quantiles[0], sds[0], knots)
         z[positions[span]] = _score_of(response[positions[span]], knots, quantiles, sds)
         if knots[0] <= 0 <= knots[-1]:
             median[positions[span]] = _weights(knots, np.zeros(1))[0] @ quantiles
-    reach = np.inf if fit.taus else -ndtri(1 / (fit.origin.rows + 1))
+    reach = np.inf if isinstance(fit, QuantileState) else -ndtri(1 / (fit.origin.rows + 1))
     beyond = (z < max(knots[0], -reach) - _ROUNDING) | (z > min(knots[-1], reach) + _ROUNDING)
     columns = {
         "observed": rescale(response),
@@ -71,29 +76,31 @@ def centile(fit: Fit, data: Any, scale: str) -> pd.DataFrame:
     return pd.DataFrame(columns, new.index, copy=False)
 
 
-def _rescaler(fit: Fit, scale: str) -> Callable[[np.ndarray], np.ndarray]:
+def _rescaler(fit: FitState, scale: str) -> Callable[[np.ndarray], np.ndarray]:
     check_choice("scale", scale, ("formula", "original"))
     return inverse_of(fit.spec.layout.formula.response) if scale == "original" else np.asarray
 
 
-def _band_level(fit: Fit, level: float | None) -> float:
+def _band_level(fit: FitState, level: float | None) -> float:
     """Left out, it is 0.95, or the most that the fitted quantiles allow."""
     widest = (
-        2 * ndtr(_MEAN_SCORES[-1]) - 1 if fit.taus is None else round(1 - 2 * max(fit.taus[0], 1 - fit.taus[-1]), 12)
+        2 * ndtr(_MEAN_SCORES[-1]) - 1
+        if not isinstance(fit, QuantileState)
+        else round(1 - 2 * max(fit.taus[0], 1 - fit.taus[-1]), 12)
     )
     if level is None:
         level = min(widest, _USUAL_LEVEL) if widest > 0 else _USUAL_LEVEL
     check_level(level)
     tail = (1 - level) / 2
     if level > widest + _ROUNDING:
-        if fit.taus is None:
+        if not isinstance(fit, QuantileState):
             raise InputError(f"A band's level can be at most {widest:.4f}, not {level!r}.")
         lower = f", or ask for level={widest:g} or less" if widest > 0 else ""
         raise InputError(
             f"A band at level {level:g} needs the quantiles {tail:.10g} and {1 - tail:.10g}, but the fit has "
             f"{listing(fit.taus, 25)}. Fit with tau=[{tail:.10g}, 0.5, {1 - tail:.10g}]{lower}."
         )
-    if fit.taus is None and tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
+    if not isinstance(fit, QuantileState) and tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
         warn(
             f"{fit.origin.rows:,} rows cannot show where the outer {tail:.2g} of the errors lie, so this band assumes "
             "normal tails beyond the largest residuals. Use a lower level, or more data."
@@ -120,12 +127,12 @@ def _widened(knots: np.ndarray, quantiles: np.ndarray, sds: np.ndarray, scores: 
     return weights @ quantiles + scores[:, None] * (np.hypot(slopes, weights @ sds) - slopes)
 
 
-def _about_mean(fit: Fit, rows: NewRows, mean: np.ndarray, sd: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _about_mean(fit: FitState, rows: NewRows, mean: np.ndarray, sd: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """(score, row): quantiles of a new response, from its error, an unseen group's effect and the mean's own error."""
-    spread, probabilities = fit.spread, ndtr(np.append(scores, 0))
+    spread, probabilities = spread_of(fit), ndtr(np.append(scores, 0))
     scales = row_scales(spread, fit.spec.layout.rows(rows.values, len(mean)))
     errors = np.outer(np.interp(probabilities, spread.levels, spread.errors), scales)
-    if fit.spec.layout.random:
+    if fit.spec.layout.of(RandomBlock):
         between = np.sqrt(unseen_variance(fit.spec, fit.posterior, rows.values))
         if (unseen := between > 0).any():
             errors[:, unseen] = mixed_quantiles(spread, probabilities, scales[unseen], between[unseen])

@@ -1,13 +1,13 @@
 """The comparison of the Bayes estimator with the profile one, and the test of restrictions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from semibayes.mean.slopes import BayesRecord, TestRecord
+from semibayes.errors import InputError
 from semibayes.results.printout import Printout
+from semibayes.results.state import MeanState
 
 COVARIANCE_KINDS = ("default", "constant", "paper")
 
@@ -36,7 +36,10 @@ class BayesComparison(_Printed):
     conflict_p_value: float
 
     @classmethod
-    def of(cls, record: BayesRecord, names: Sequence[str]) -> "BayesComparison":
+    def of(cls, fit: MeanState) -> "BayesComparison":
+        record, names = fit.bayes, fit.slope_names
+        if record is None:
+            raise InputError("There is no Bayes estimate to compare: fit with prior=Prior(mean=..., sd=...).")
         belief, risks = record.belief, {"theorem": record.theorem, "estimated": record.estimated}
         prior = np.full((2, len(names)), np.nan)
         prior[:, belief.positions] = belief.mean, np.sqrt(np.diag(belief.covariance))
@@ -97,7 +100,10 @@ class RestrictionTest(_Printed):
     table: pd.DataFrame
 
     @classmethod
-    def of(cls, record: TestRecord, restrictions: str) -> "RestrictionTest":
+    def of(cls, fit: MeanState) -> "RestrictionTest":
+        record, restrictions = fit.test, fit.restrictions
+        if record is None or restrictions is None:
+            raise InputError('There is no restriction to test: fit with one, such as restrict="x1 + x2 = 3".')
         table = pd.DataFrame(
             {
                 "covariance": COVARIANCE_KINDS,

@@ -1,21 +1,21 @@
 """Rows whose response is known, in a fit's own coding."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semibayes.design import Sample
-from semibayes.design.arrangement import values_of
-from semibayes.design.blocks import Values
 from semibayes.design.layout import NewRows
-from semibayes.design.variables import numbers
 from semibayes.errors import InputError
-from semibayes.results.fit import Fit
 from semibayes.results.prediction import predictions
+from semibayes.results.state import FitState
 from semibayes.tables import Table
+from semibayes.terms import Values
+from semibayes.terms.training import values_of
+from semibayes.terms.values import numbers
 
 _PIECE = 16384
 
@@ -27,11 +27,13 @@ class Observed:
     training: bool  # the fit has seen these very rows, so its residuals are a little too good
 
     @classmethod
-    def of(cls, fit: Fit, data: Any = None) -> "Observed":
+    def of(cls, fit: FitState, data: Any = None) -> "Observed":
         sample, layout = fit.rows(data), fit.spec.layout
         if data is None:
             return cls(
-                sample, NewRows(sample.table.index, np.ones(len(sample), bool), values_of(sample), sample.offset), True
+                sample,
+                NewRows(sample.table.index, np.ones(len(sample), bool), values_of(sample.variables), sample.offset),
+                True,
             )
         table = layout.select(data)
         rows = layout.replay(table if sample.positions is None else table.take(sample.positions))
@@ -71,7 +73,6 @@ def pieces(new: NewRows) -> Iterator[tuple[slice, NewRows]]:
         yield span, subset(new, span)
 
 
-def moments(fit: Fit, new: NewRows, ordered: bool = True) -> np.ndarray:
+def moments(fit: FitState, new: NewRows, ordered: bool = True) -> np.ndarray:
     """(2, tau, row): the estimates and their SDs, without the cost of intervals from draws."""
-    posterior = replace(fit.posterior, exact_draws=False)
-    return predictions(fit.spec, posterior, fit.taus, new, 0.5, ordered)[:2].transpose(0, 2, 1)
+    return predictions(fit, new, None, ordered)[:2].transpose(0, 2, 1)

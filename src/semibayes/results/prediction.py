@@ -1,18 +1,22 @@
 """The fitted quantiles or mean at new rows, a bounded number of rows at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semibayes.design import Spec
-from semibayes.design.blocks import Values
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
 from semibayes.formula import Call, Variable
-from semibayes.numerics.posterior import Posterior, Spread
-from semibayes.numerics.rows import RowMatrix
+from semibayes.inference.posterior import Posterior, Spread
+from semibayes.linalg.groups import Groups
+from semibayes.linalg.rows import RowMatrix
 from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws
+from semibayes.results.state import FitState, QuantileState
+from semibayes.settings import check_choice
+from semibayes.terms import RandomBlock, Values
 
 _CHUNK = 16384
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -24,37 +28,49 @@ _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def predictions(
-    spec: Spec, posterior: Posterior, taus: tuple[float, ...] | None, new: NewRows, level: float, ordered: bool = True
-) -> np.ndarray:
-    """(COLUMNS, input row, tau), missing at incomplete rows. `ordered` sorts the quantiles so that none cross."""
-    critical = critical_value(posterior, level)
+def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
+    check_choice("scale", scale, ("formula", "original"))
+    layout, response = fit.spec.layout, fit.spec.layout.formula.response
+    if scale == "original" and not isinstance(fit, QuantileState) and not isinstance(response.expression, str):
+        raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
+    new = layout.replay(layout.select(data))
+    values, series = predictions(fit, new, level), len(fit.posterior.mean)
+    if scale == "original":
+        inverse = inverse_of(response)
+        values[1] = (inverse(values[0] + values[1]) - inverse(values[0] - values[1])) / 2
+        values[[0, 2, 3]] = inverse(values[[0, 2, 3]])
+    columns = {name: np.tile(key, len(new.index)) for name, key in fit.keys.items()}
+    columns |= dict(zip(COLUMNS, values.reshape(4, -1), strict=True))
+    return pd.DataFrame(columns, new.index if series == 1 else new.index.repeat(series), copy=False)
+
+
+def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool = True) -> np.ndarray:
+    """(COLUMNS, input row, series), missing at incomplete rows. `ordered` sorts the quantiles so that none cross.
+
+    With no `level`, only the estimates and SDs are meant, which saves the cost of intervals from draws.
+    """
+    spec, posterior = fit.spec, fit.posterior
+    critical = 0.0 if level is None else critical_value(posterior, level)
     out = np.full((4, len(new.index), len(posterior.mean)), np.nan)
     positions = np.flatnonzero(new.complete)
     for start in range(0, len(positions), _CHUNK):
         span = slice(start, start + _CHUNK)
         values = {label: column[span] for label, column in new.values.items()}
         rows = spec.layout.rows(values, len(positions[span]))
-        part = Estimates.symmetric(*_moments(spec, posterior, rows, values), critical).values
-        if posterior.exact_draws and posterior.draws is not None and posterior.groups is None:
+        part = Estimates.symmetric(*_moments(posterior, rows, spec.layout.groups(values)), critical).values
+        if level is not None and posterior.exact_draws and posterior.draws is not None:
             dense = rows.dense()
             for index, draws in enumerate(posterior.draws.coefficients):
                 part[2:, index] = interval_of_draws(dense, draws.reshape(-1, rows.width), level)
         shift = new.offset[span] if isinstance(new.offset, np.ndarray) else new.offset
-        if taus is not None and spec.layout.random:
-            shift = shift + _population_shift(spec, posterior, taus, rows, values)
+        if isinstance(fit, QuantileState) and posterior.groups is not None:
+            shift = shift + _population_shift(spec, posterior, fit.taus, rows, values)
         part[[0, 2, 3]] += shift
         if ordered and part.shape[1] > 1:
             part[1] = np.take_along_axis(part[1], part[0].argsort(axis=0), axis=0)
             part[[0, 2, 3]] = np.sort(part[[0, 2, 3]], axis=1)
         out[:, positions[span]] = part.transpose(0, 2, 1)
     return out
-
-
-def prediction_table(values: np.ndarray, taus: tuple[float, ...] | None, index: pd.Index) -> pd.DataFrame:
-    columns = {} if taus is None else {"tau": np.tile(taus, len(index))}
-    columns |= dict(zip(COLUMNS, values.reshape(4, -1), strict=True))
-    return pd.DataFrame(columns, index if values.shape[2] == 1 else index.repeat(values.shape[2]), copy=False)
 
 
 def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
@@ -81,7 +97,8 @@ def unseen_variance(spec: Spec, posterior: Posterior, values: Values) -> np.ndar
     """For each row, the variance between groups, summed over the random intercepts that never saw its group."""
     variances = np.median(posterior.delta2, axis=0)
     return np.sum(
-        [variances[spec.penalty_names.index(b.name)] * (values[b.group] < 0) for b in spec.layout.random], axis=0
+        [variances[spec.penalty_names.index(b.name)] * (values[b.group] < 0) for b in spec.layout.of(RandomBlock)],
+        axis=0,
     )
 
 
@@ -96,15 +113,13 @@ def mixed_quantiles(spread: Spread, probabilities: np.ndarray, scales: np.ndarra
     return np.array([np.interp(shares, grid, column) for column in table.T]) * (between + scales)
 
 
-def _moments(spec: Spec, posterior: Posterior, rows: RowMatrix, values: Values) -> tuple[np.ndarray, np.ndarray]:
+def _moments(posterior: Posterior, rows: RowMatrix, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
     mean = np.array([rows.times(coefficients) for coefficients in posterior.mean])
     variance = np.array([rows.row_variances(covariance) for covariance in posterior.covariance])
-    if spec.layout.grouping is not None and posterior.groups is not None:
-        codes = values[spec.layout.grouping.group]
-        seen, groups = codes >= 0, np.maximum(codes, 0)
-        mean += seen * posterior.groups.mean[:, groups]
-        cross = np.array([rows.times(covariance, groups) for covariance in posterior.groups.covariance])
-        variance += seen * (posterior.groups.variance[:, groups] + 2 * cross)
+    if (effects := posterior.groups) is not None:
+        mean += [groups.times(own) for own in effects.mean]
+        variance += [groups.row_variances(own) for own in effects.blocks]
+        variance += [2 * groups.row_covariances(rows, own) for own in effects.covariance]
     return mean, variance
 
 

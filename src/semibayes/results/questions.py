@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semibayes.design import Curve, Spec
-from semibayes.design.blocks import Values
+from semibayes.design import Spec
 from semibayes.errors import InputError, listing, suggestion
-from semibayes.numerics.posterior import Posterior
 from semibayes.results.curves import CurvePoints, curve_points, find_curves
 from semibayes.results.simultaneous import all_zero
+from semibayes.results.state import FitState
 from semibayes.settings import check_choice
 from semibayes.tables import Factor, select
+from semibayes.terms import Curve, LinearBlock, Values
 
 _STEP = 1e-6  # of a covariate's range
 
@@ -51,21 +51,16 @@ def group_difference(
     return after - before, {label: column[: len(after)] for label, column in list(points.labels.items())[1:]}
 
 
-def curve_tests(spec: Spec, posterior: Posterior, taus: tuple[float, ...] | None, name: str | None) -> pd.DataFrame:
+def curve_tests(fit: FitState, name: str | None) -> pd.DataFrame:
+    spec, posterior = fit.spec, fit.posterior
     curves = spec.curves if name is None else find_curves(spec, name)
-    monotone = {term.name for term in spec.layout.formula.smooths if term.monotone}
     rows = []
     for curve in curves:
         for term, hypothesis, matrix in _hypotheses(spec, curve):
             # A monotone curve's estimate leans away from flat even when the truth is flat, so no such test holds.
-            results = (
-                np.full((2, len(posterior.mean)), np.nan)
-                if curve.block.name in monotone
-                else all_zero(posterior, matrix)
-            )
-            rows += [(term, hypothesis, tau, *result) for tau, result in zip(taus or [None], results.T, strict=True)]
-    table = pd.DataFrame(rows, columns=["term", "hypothesis", "tau", "statistic", "p_value"])
-    return table if taus else table.drop(columns="tau")
+            results = np.full((2, len(posterior.mean)), np.nan) if curve.block.monotone else all_zero(posterior, matrix)
+            rows += [(term, hypothesis, *row) for row in zip(*fit.keys.values(), *results, strict=True)]
+    return pd.DataFrame(rows, columns=["term", "hypothesis", *fit.keys, "statistic", "p_value"])
 
 
 def _hypotheses(spec: Spec, curve: Curve) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -90,11 +85,11 @@ def _on_grid(spec: Spec, curve: Curve) -> np.ndarray:
 def _whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> np.ndarray:
     """The curve, with what linear terms hold of it: the effect of its `by`, and its straight-line part."""
     block = curve.block
-    matrix = curve.matrix(values, spec.layout.full_width)
+    matrix = curve.matrix(values, spec.layout.width)
     by = set() if block.by is None else {block.by}
     if block.by is not None:
         values = values | {block.by: np.full(len(matrix), curve.level if block.levels else 1.0)}
-    for linear in spec.layout.linear:
+    for linear in spec.layout.of(LinearBlock):
         variables = {*linear.numeric, *linear.factors}
         if by <= variables <= {*by, *block.covariates} and (constant or variables != by):
             column, height = (np.broadcast_to(part, len(matrix)) for part in linear.entries(values))

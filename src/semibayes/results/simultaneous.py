@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from semibayes.numerics.posterior import Posterior, normal_draws
+from semibayes.inference.posterior import Posterior
+from semibayes.linalg.roots import normal_draws
 from semibayes.results.estimates import Estimates, combine, critical_value
 
 _SIMULATIONS = 5000
@@ -35,7 +36,7 @@ def all_zero(posterior: Posterior, matrix: np.ndarray) -> np.ndarray:
         statistic = np.abs(mean / _divisor(sd)).max()
         largest = _largest_errors(posterior, index, matrix, sd)
         beyond = np.count_nonzero(largest >= statistic)
-        tail = ndtr(-statistic) if posterior.t_freedom is None else stdtr(posterior.t_freedom, -statistic)
+        tail = ndtr(-statistic) if posterior.t_df is None else stdtr(posterior.t_df, -statistic)
         simulated = (beyond + 1) / (len(largest) + 1)
         out[:, index] = statistic, simulated if beyond >= _RESOLVED else min(simulated, 2 * tail * len(matrix))
     return out
@@ -54,8 +55,8 @@ def _largest_errors(posterior: Posterior, index: int, matrix: np.ndarray, sd: np
     step = max(_IN_CACHE // len(matrix), 16)
     blocks = (standardised @ errors[start : start + step].T for start in range(0, len(errors), step))
     largest = np.concatenate([np.abs(block, out=block).max(axis=0) for block in blocks])
-    if posterior.t_freedom is not None:
-        largest /= np.sqrt(np.random.default_rng(1).chisquare(posterior.t_freedom, len(largest)) / posterior.t_freedom)
+    if posterior.t_df is not None:
+        largest /= np.sqrt(np.random.default_rng(1).chisquare(posterior.t_df, len(largest)) / posterior.t_df)
     return largest
 
 

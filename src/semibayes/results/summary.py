@@ -1,19 +1,80 @@
-"""The parts of a summary that both models share."""
+"""A fit's summary."""
 
-from typing import TYPE_CHECKING
+from functools import singledispatch
 
 import numpy as np
 import pandas as pd
 
-from semibayes.design import Curve
+from semibayes.results.coefficients import coefficients
 from semibayes.results.estimates import combine
-from semibayes.results.printout import to_precision
+from semibayes.results.mean_tables import BayesComparison, RestrictionTest
+from semibayes.results.printout import Printout, to_precision
+from semibayes.results.state import FitState, MeanState, QuantileState
+from semibayes.terms import Curve, RandomBlock
 
-if TYPE_CHECKING:
-    from semibayes.results.fit import Fit
+_POSTERIORS = {
+    "calibrated": "calibrated, so that intervals cover",
+    "ald": "asymmetric Laplace (Yang & Huang 2025), not calibrated",
+    "composite": "composite: slopes and curves common to all quantiles, calibrated",
+}
 
 
-def data_facts(fit: "Fit") -> list[tuple[str, str]]:
+def summary(fit: FitState, level: float) -> Printout:
+    own = _of_model(fit)
+    return Printout(
+        own.title,
+        (*_data_facts(fit), *own.facts),
+        (*_estimate_tables(fit, level), *own.tables),
+        (*_curve_notes(fit), *fit.doubts),
+    )
+
+
+@singledispatch
+def _of_model(fit: FitState) -> Printout:
+    """The title, and the facts and tables that are particular to the model."""
+    raise NotImplementedError
+
+
+@_of_model.register
+def _of_quantiles(fit: QuantileState) -> Printout:
+    draws, convergence = fit.posterior.draws, fit.posterior.convergence
+    method = "normal approximation, no MCMC"
+    if draws is not None and convergence is not None:
+        chains, length = draws.coefficients.shape[1:3]
+        method = (
+            f"MCMC, {chains} x {length:,} draws; least ESS {convergence.ess.min():,.0f}, "
+            f"largest R-hat {convergence.rhat.max():.3f}"
+        )
+    quantiles = ", ".join(f"{tau:g}" for tau in fit.taus)
+    facts = [("Quantiles", quantiles), ("Posterior", _POSTERIORS[fit.kind]), ("Method", method)]
+    return Printout("Bayesian quantile regression", tuple(facts))
+
+
+@_of_model.register
+def _of_mean(fit: MeanState) -> Printout:
+    estimator = "profile least squares" if fit.spec.curves else "least squares"
+    if fit.bayes is not None:
+        estimator = "linear Bayes estimator"
+    elif fit.liu is not None:
+        estimator = f"Liu estimator with d = {fit.liu:g}"
+    known, noise = fit.noise.sigma_df is None, fit.noise
+    source = "given" if known else f"on {noise.residual_df:,.1f} degrees of freedom"
+    intervals = "assume the given error SD" if known else "allow for unequal variances"
+    facts = [
+        ("Error SD", f"{np.sqrt(noise.variance_used):.4g}, {source}"),
+        ("Intervals", "allow for correlation within clusters" if fit.origin.cluster is not None else intervals),
+    ]
+    if fit.restrictions is not None:
+        facts.append(("Restricted to", fit.restrictions))
+    for term in fit.locals:
+        source = "chosen from the data" if term.chosen else "given"
+        facts.append((term.name, f"bandwidth {term.bandwidth:.4g}, {source}; edf {term.edf:.1f}"))
+    comparison = () if fit.bayes is None else BayesComparison.of(fit).headline()
+    test = () if fit.test is None else RestrictionTest.of(fit).headline()
+    return Printout(f"Mean regression: {estimator}", tuple(facts), (*comparison, *test))
+
+
+def _data_facts(fit: FitState) -> list[tuple[str, str]]:
     origin = fit.origin
     rows = f"{origin.rows:,} used"
     rows += f", {origin.incomplete:,} dropped as incomplete" if origin.incomplete else ""
@@ -26,25 +87,25 @@ def data_facts(fit: "Fit") -> list[tuple[str, str]]:
     return facts
 
 
-def estimate_tables(fit: "Fit", level: float) -> list[tuple[str, pd.DataFrame]]:
+def _estimate_tables(fit: FitState, level: float) -> list[tuple[str, pd.DataFrame]]:
     tables = []
     if fit.spec.linear_names:
-        coef = fit.coef(level)
+        coef = coefficients(fit, level)
         order = np.arange(len(coef)).reshape(-1, len(fit.spec.linear_names)).T.ravel()
         tables.append((f"Linear terms, with {100 * level:g}% intervals", coef.iloc[order]))
     tables += [_curve_table(fit, curve, level) for curve in fit.spec.curves]
-    if fit.spec.layout.random:
+    if fit.spec.layout.of(RandomBlock):
         rows = [
-            {"term": block.name, **({"tau": fit.taus[index]} if fit.taus else {}), "groups": len(block.levels)}
+            {"term": block.name, **{name: key[index] for name, key in fit.keys.items()}, "groups": len(block.levels)}
             | {"SD between groups": np.sqrt(delta2[fit.spec.penalty_names.index(block.name)])}
-            for block in fit.spec.layout.random
+            for block in fit.spec.layout.of(RandomBlock)
             for index, delta2 in enumerate(fit.posterior.delta2)
         ]
         tables.append(("Random intercepts", pd.DataFrame(rows)))
     return tables
 
 
-def curve_notes(fit: "Fit") -> list[str]:
+def _curve_notes(fit: FitState) -> list[str]:
     notes: dict[str, None] = {}
     for curve in fit.spec.curves:
         block = curve.block
@@ -55,14 +116,14 @@ def curve_notes(fit: "Fit") -> list[str]:
     return list(notes)
 
 
-def _curve_table(fit: "Fit", curve: Curve, level: float) -> tuple[str, pd.DataFrame]:
+def _curve_table(fit: FitState, curve: Curve, level: float) -> tuple[str, pd.DataFrame]:
     """The curve at a few round values of its covariate, a row for each quantile."""
     block, layout = curve.block, fit.spec.layout
     shares = [0.1, 0.3, 0.5, 0.7, 0.9] if len(block.splines) == 1 else [0.15, 0.85]
     axes = np.meshgrid(*(_round_points(spline.breaks, shares) for spline in block.splines), indexing="ij")
     values = {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
-    estimate, sd = combine(fit.posterior, curve.matrix(values, layout.full_width), level).values[:2]
-    table: dict[str, list] = {"tau": list(fit.taus)} if fit.taus else {"": ["mean"]}
+    estimate, sd = combine(fit.posterior, curve.matrix(values, layout.width), level).values[:2]
+    table: dict[str, list] = {name: list(key) for name, key in fit.keys.items()} or {"": ["mean"]}
     shown = zip(*(layout.shown(label, points) for label, points in values.items()), strict=True)
     for index, point in enumerate(shown):
         heading = ", ".join(
@@ -71,7 +132,7 @@ def _curve_table(fit: "Fit", curve: Curve, level: float) -> tuple[str, pd.DataFr
         pairs = zip(estimate[:, index], sd[:, index], strict=True)
         table[heading] = [f"{to_precision(value, error)} ({to_precision(error, error)})" for value, error in pairs]
     if curve.coordinates[1]:
-        table["edf"] = [f"{edf:.1f}" for edf in fit.posterior.freedom[:, slice(*curve.coordinates)].sum(axis=1)]
+        table["edf"] = [f"{edf:.1f}" for edf in fit.posterior.edf[:, slice(*curve.coordinates)].sum(axis=1)]
     return f"{curve.name}: estimate (sd) at values of {', '.join(block.covariates)}", pd.DataFrame(table)
 
 

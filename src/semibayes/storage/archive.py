@@ -10,36 +10,35 @@ import numpy as np
 
 from semibayes import __version__
 from semibayes.errors import InputError
-from semibayes.results.fit import Fit
-from semibayes.storage.consistency import is_consistent
-from semibayes.storage.encoding import decode, encode
+from semibayes.results.state import FitState
+from semibayes.storage import schema, version1
 from semibayes.tables.output import PathLike, atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "semibayes fit"
 _INDEX = "fit.json"
 
 
-def save(fit: Fit, path: PathLike) -> None:
+def save(fit: FitState, path: PathLike) -> None:
     """The same fit always gives the same bytes. An existing file is replaced only by a complete one."""
     arrays: list[np.ndarray] = []
-    tree = encode(fit, arrays)
-    index = {
-        "format": _FORMAT,
-        "version": FORMAT_VERSION,
-        "written_by": __version__,
-        "arrays": len(arrays),
-        "fit": tree,
-    }
+
+    def plain(value: np.ndarray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(value)
+        return {"array": len(arrays) - 1, "shape": value.shape}
+
+    index = {"format": _FORMAT, "version": FORMAT_VERSION, "written_by": __version__, "fit": schema.document(fit)}
+    text = json.dumps(index, default=plain)
     with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index))
+        archive.writestr(zipfile.ZipInfo(_INDEX), text)
         for position, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{position}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: PathLike) -> Fit:
-    """A fit that was written by `fit.save`. It has no training rows: methods that need them take `data=`."""
+def load(path: PathLike) -> FitState:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes the path of a saved fit, not a {type(path).__name__}.")
     location = os.path.expanduser(path)
@@ -58,20 +57,31 @@ def load(path: PathLike) -> Fit:
         ) from error
 
 
-def _read(archive: zipfile.ZipFile, path: PathLike) -> Fit:
+def _read(archive: zipfile.ZipFile, path: PathLike) -> FitState:
     index: Any = json.loads(archive.read(_INDEX)) if _INDEX in archive.namelist() else None
     if not isinstance(index, dict) or index.get("format") != _FORMAT:
         raise ValueError("it has no index of a fit")
     if index["version"] > FORMAT_VERSION:
         raise InputError(
             f"'{path}' has format version {index['version']}, from a newer semibayes ({index.get('written_by')}). "
-            f"This one ({__version__}) reads version {FORMAT_VERSION}: upgrade it."
+            f"This one ({__version__}) reads up to version {FORMAT_VERSION}: upgrade it."
         )
-    if index["version"] != FORMAT_VERSION:
+    if index["version"] not in (1, FORMAT_VERSION):
         raise ValueError(f"there is no format version {index['version']}")
-    # Reading a member whole verifies its checksum before its header is trusted.
-    members = (io.BytesIO(archive.read(f"{position}.npy")) for position in range(index["arrays"]))
-    fit = decode(index["fit"], [np.lib.format.read_array(member, allow_pickle=False) for member in members])
-    if not isinstance(fit, Fit) or not is_consistent(fit):
-        raise ValueError("its parts do not belong together")
-    return fit
+
+    def revived(node: Any) -> Any:
+        match node:
+            case list():
+                return tuple(map(revived, node))
+            case {"array": int(position)}:
+                # Reading a member whole verifies its checksum before its header is trusted.
+                array = np.lib.format.read_array(io.BytesIO(archive.read(f"{position}.npy")), allow_pickle=False)
+                if array.shape != tuple(node.get("shape", array.shape)):
+                    raise ValueError(f"array {position} has the shape {array.shape}, and its index says otherwise")
+                return array
+            case dict():
+                return {key: revived(value) for key, value in node.items()}
+        return node
+
+    document = revived(index["fit"])
+    return schema.state(version1.migrated(document) if index["version"] == 1 else document)

@@ -4,7 +4,6 @@ A pickle will not do: it names a function from a module without its code, and re
 """
 
 import copyreg
-import dis
 import hashlib
 import io
 import logging
@@ -13,11 +12,12 @@ import random
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -108,27 +108,33 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if "<locals>" not in function.__qualname__ and not _is_users(function.__module__):
         return [function.__module__, function.__qualname__]
     code, used = function.__code__, {}
-    instructions = list(_instructions(code))
     if _is_users(function.__globals__.get("__name__")):
-        names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        used = {name: function.__globals__[name] for name in _globals_used(function)}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable that has no value yet
             used[name] = cell.cell_contents
-    attributes = [step.argval for step in instructions if step.opname in ("LOAD_ATTR", "LOAD_METHOD")]
-    modules = [value for value in used.values() if isinstance(value, ModuleType)]
+    # Of the user's own modules, whatever the function has a name for: `helpers.draw`, or `helpers.settings.SD`.
+    modules, names = [value for value in used.values() if isinstance(value, ModuleType)], _names_in(code)
     for module in modules:
-        found = {name: vars(module)[name] for name in attributes if name in vars(module) and _is_users(module.__name__)}
+        found = {name: vars(module)[name] for name in names if name in vars(module) and _is_users(module.__name__)}
         used |= {f"{module.__name__}.{name}": value for name, value in found.items()}
         modules += [value for value in found.values() if isinstance(value, ModuleType) and value not in modules]
     return [code, function.__defaults__, function.__kwdefaults__, used]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _globals_used(function: FunctionType) -> list[str]:
+    """Those that cloudpickle would send to a worker with it. A copy whose globals are all None shows which they are."""
+    names = [name for name in _names_in(function.__code__) if name in function.__globals__]
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    copy = FunctionType(function.__code__, dict.fromkeys(names) | {"__name__": "__main__"}, closure=cells)
+    sent = cloudpickle.loads(cloudpickle.dumps(copy))
+    return [name for name in names if name in sent.__globals__]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """Of globals and attributes, also in the functions within."""
+    inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant)]
+    return [*code.co_names, *inner]
 
 
 def _class_parts(kind: type) -> list[Any]:

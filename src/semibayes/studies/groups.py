@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from semibayes.api.fits import Fit
 from semibayes.errors import InputError, listing, suggestion, warn
-from semibayes.results.fit import Fit
 from semibayes.settings import check_count
 from semibayes.studies.callables import Step
 from semibayes.studies.execution import execute, joined, problems
@@ -31,9 +31,28 @@ def fit_groups(
     workers: int | None = None,
     scheduler: Any = None,
 ) -> "GroupFits":
-    """Call fit(rows, seed) on the rows of each value of the column, or columns, `by`.
+    """Fit a model to each group of a table's rows.
 
-    A group's seed depends on `seed` and its own value alone. The other arguments are those of `run_study`.
+    Parameters
+    ----------
+    fit : callable
+        ``fit(rows, seed)`` fits one group.
+    data : table
+        A pandas, polars or Arrow table, or a dict of columns.
+    by : str or sequence of str
+        The columns whose values make the groups.
+    seed : int, default 0
+        A group's seed depends on this and on its own value alone.
+    output : str or path-like, optional
+        A folder that keeps finished tasks, so that the work can be resumed.
+    workers : int, optional
+        The number of local processes. Left out, one for each core.
+    scheduler : str or dask.distributed.Client, optional
+        A Dask cluster to run on instead.
+
+    Returns
+    -------
+    GroupFits
     """
     step, frame = Step.of("fit", fit, "rows, seed=seed"), as_frame(data)
     names = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
@@ -106,20 +125,74 @@ class GroupFits(Mapping[Any, Fit]):
         return f"<GroupFits by {listing(list(self.groups))}: {len(self):,} fitted, {len(self.failures):,} failed>"
 
     def coef(self, level: float = 0.95) -> pd.DataFrame:
+        """Every group's linear coefficients.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Fit.coef`, with the group's columns in front.
+        """
         return self.collect(lambda fit: fit.coef(level))
 
     def curve(self, name: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """Every group's curve.
+
+        Parameters
+        ----------
+        name : str
+            A term as the summary shows it, such as ``"s(u, by=z)"``, or one level's curve, ``"s(u, by=g)[a]"``.
+        at : array_like or table, optional
+            Values of the covariate, or for a surface a table of both. Left out, a grid over the training range.
+        level : float, default 0.95
+            The probability that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Fit.curve`, with the group's columns in front.
+        """
         return self.collect(lambda fit: fit.curve(name, at, level))
 
     def collect(self, table: Callable[[Fit], pd.DataFrame]) -> pd.DataFrame:
-        """A table from each fit, stacked, with the group's columns in front."""
+        """Stack a table from each fit.
+
+        Parameters
+        ----------
+        table : callable
+            From a fit to a data frame.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the group's columns in front.
+        """
         self._any_fit()
         tables = {index: table(fit) for index, fit in enumerate(self._fits.values()) if fit is not None}
         owners = np.repeat(list(tables), [len(part) for part in tables.values()])
         return joined(self.groups.iloc[owners], pd.concat(tables.values(), ignore_index=True))
 
     def predict(self, data: Any, level: float = 0.95, *, scale: str = "formula") -> pd.DataFrame:
-        """Each row from its own group's fit, in the input's order. A row of a failed group, or of none, is missing."""
+        """Predict each row from its own group's fit.
+
+        Parameters
+        ----------
+        data : table
+            A pandas, polars or Arrow table, or a dict of columns.
+        level : float, default 0.95
+            The probability that each interval holds.
+        scale : {"formula", "original"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Fit.predict`, in the input's order. A row of a failed group, or of none, is missing.
+        """
         frame, names, some = as_frame(data), self.groups.columns.tolist(), self._any_fit()
         groups, numbered = _groups(frame, names, sort=False), frame.reset_index(drop=True)
         if unseen := [", ".join(map(str, key)) for key in groups if key not in self._fits]:
@@ -137,8 +210,8 @@ class GroupFits(Mapping[Any, Fit]):
         if failed := [", ".join(map(str, key)) for key in groups if self._fits[key] is None]:
             warn(f"The fit of {listing(failed)} failed, so its predictions are missing.")
         if unanswered.any() or not tables:
-            blank = pd.DataFrame(index=np.repeat(np.flatnonzero(unanswered), len(some.taus or [None])))
-            blank = blank if some.taus is None else blank.assign(tau=np.tile(some.taus, unanswered.sum()))
+            blank = pd.DataFrame(index=np.repeat(np.flatnonzero(unanswered), len(some.posterior.mean)))
+            blank = blank.assign(**{name: np.tile(key, unanswered.sum()) for name, key in some.state.keys.items()})
             tables.append(blank.assign(estimate=np.nan, sd=np.nan, lower=np.nan, upper=np.nan))
         table = pd.concat(tables).sort_index(kind="stable")
         return joined(frame[names].iloc[table.index], table).set_axis(frame.index[table.index])

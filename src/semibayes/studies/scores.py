@@ -77,7 +77,15 @@ class StudyResult:
     def summary(self, by: str | Sequence[str] = ()) -> pd.DataFrame:
         """Each score's mean over the replicates and its Monte Carlo standard error, with the replicates that it lacks.
 
-        There is a row for each setting, method, `tau`, and value of the text columns and of those named in `by`.
+        Parameters
+        ----------
+        by : str or sequence of str, optional
+            Scores to treat as labels, as the text ones and `tau` are.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each setting, method, score and value of those labels.
         """
         scores, named = self.scores, [by] if isinstance(by, str) else list(by)
         for name in named:

@@ -39,15 +39,33 @@ def run_study(
     workers: int | None = None,
     scheduler: Any = None,
 ) -> StudyResult:
-    """Run a simulation study: every method in `fits` on the same `replicates` data sets for each of the `settings`.
+    """Run a simulation study: every method on the same data sets, for each setting.
 
-    generate(rng): one data set. fits[method](data, seed): its fit. score(fit, data): a dict of numbers, or a table.
-    Each of them may also take any of the settings by name.
+    Each of the functions may also take any of the settings by name.
 
-    settings: a dict of lists, to be crossed, or a list of dicts.
-    output: a folder that keeps finished tasks, so that the study can be resumed or given more replicates.
-    workers: the number of local processes; by default, one for each core.
-    scheduler: a Dask scheduler's address, or a Client, to run there instead.
+    Parameters
+    ----------
+    generate : callable
+        ``generate(rng)`` makes one data set.
+    fits : dict of callable
+        ``fits[method](data, seed)`` fits it.
+    score : callable
+        ``score(fit, data)`` gives a dict of numbers, or a table.
+    settings : dict of lists, or list of dicts, optional
+        A dict's lists are crossed.
+    replicates : int, default 100
+        The data sets for each setting.
+    seed : int, default 0
+    output : str or path-like, optional
+        A folder that keeps finished tasks, so that the work can be resumed.
+    workers : int, optional
+        The number of local processes. Left out, one for each core.
+    scheduler : str or dask.distributed.Client, optional
+        A Dask cluster to run on instead.
+
+    Returns
+    -------
+    StudyResult
     """
     study = Study.of(generate, fits, score, settings)
     return study.run(replicates, seed, output, workers, scheduler)

@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 
 import semibayes as sb
-from semibayes.numerics.blas import one_blas_thread
+from semibayes.linalg.blas import one_blas_thread
 
 GLOBAL_GENERATORS = tuple(cast(Any, draw).__self__ for draw in (np.random.normal, random.random))
 # Warning filters and the global random generators belong to the process, so its tasks take turns.

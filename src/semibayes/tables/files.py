@@ -29,18 +29,33 @@ def read_table(
     missing: _Words = (),
     not_missing: _Words = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet, Stata or SPSS file into a pandas frame.
+    """Read a CSV, TSV, Excel, Parquet, Stata or SPSS file.
 
     The options are needed only where a file is ambiguous, and the error then names the one to give.
 
-    encoding: of the text, if not UTF-8: "cp1252", "gb18030", "utf-16" and so on.
-    sheet: a workbook's sheet, by name or by number from 1.
-    separator: the character between cells.
-    decimal: the decimal mark, "." or ",".
-    header_row: the row of column names, counted from 1.
-    date_format: as for `strptime`, such as "%d/%m/%Y".
-    missing: further words or codes that mean a missing value, such as -999.
-    not_missing: words that are labels here, such as "NA" for North America.
+    Parameters
+    ----------
+    path : str or path-like
+    encoding : str, optional
+        Of the text, if not UTF-8: "cp1252", "gb18030", "utf-16" and so on.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1.
+    separator : str, optional
+        The character between cells.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    header_row : int, optional
+        The row of column names, counted from 1.
+    date_format : str, optional
+        As for `strptime`, such as "%d/%m/%Y".
+    missing : sequence, optional
+        Further words or codes that mean a missing value, such as -999.
+    not_missing : sequence, optional
+        Words that are labels here, such as "NA" for North America.
+
+    Returns
+    -------
+    pandas.DataFrame
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_table needs the path of a file, not a {type(path).__name__}.")

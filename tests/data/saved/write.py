@@ -1,4 +1,4 @@
-"""Write the current format's fixtures: `python -m tests.data.saved.write`, from the project's root.
+"""Write the current format's fixtures: `PYTHONPATH=tests python tests/data/saved/write.py`, from the project's root.
 
 Run this once for each new format version. It refuses to replace a folder, as a released version never changes.
 """
@@ -7,9 +7,10 @@ import json
 import warnings
 from pathlib import Path
 
+from kinds import answers, further_answers, mixed_rows
+
 import semibayes as sb
 from semibayes.storage import FORMAT_VERSION
-from tests.kinds import answers, format_fields, mixed_rows
 
 SHARED = (
     "x + `blood type`:x + offset(dose / 10) + s(u, k=5) + s(u, by=收入, k=5) + s(when, k=4) "
@@ -23,6 +24,11 @@ def fits(rows):
         "quantile": sb.fit_quantile(
             f'log(y) ~ {SHARED} + s(dose, monotone="increasing", k=5)', rows, [0.25, 0.75], sampling=brief, seed=1
         ),
+        "ald": sb.fit_quantile(
+            "y ~ s(u, k=5) + (1 | nurse)", rows, [0.2, 0.6], posterior="ald", sampling=brief, seed=1
+        ),
+        "composite": sb.fit_quantile("y ~ x + s(u, k=5)", rows, [0.2, 0.6], posterior="composite", method="fast"),
+        "fast": sb.fit_quantile("y ~ x + s(u, k=5)", rows, [0.1, 0.8], method="fast", cluster="clinic"),
         "censored": sb.fit_quantile("Surv(time, seen) ~ x + te(u, v, k=4)", rows, 0.3, method="fast", weights="w"),
         "mean": sb.fit_mean(
             f"y ~ {SHARED} + s(v, by=`blood type`, k=4) + local(dose, bandwidth=8)",
@@ -43,4 +49,5 @@ if __name__ == "__main__":
     for name, fit in fits(training).items():
         fit.save(folder / f"{name}.fit")
         (folder / f"{name}.json").write_text(json.dumps(answers(fit, new)) + "\n", "utf-8")
-    (folder / "fields.json").write_text(json.dumps(format_fields(), indent=1) + "\n", "utf-8")
+        further = further_answers(fit, new) | {"summary": repr(fit.summary())}
+        (folder / f"{name}-further.json").write_text(json.dumps(further) + "\n", "utf-8")

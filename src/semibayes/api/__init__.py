@@ -1,0 +1,1 @@
+"""The fit functions, which join the stages, and the classes that they return."""

@@ -1,0 +1,191 @@
+"""`fit_mean`: the partially linear additive model for a conditional mean."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from semibayes.api.doubts import dependent_curves
+from semibayes.api.fits import MeanFit
+from semibayes.api.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
+from semibayes.design import Sample, Spec, build, training_sample
+from semibayes.errors import InputError, warn
+from semibayes.formula.restrictions import Restrictions, parse_restrictions
+from semibayes.inference.monotone import make_monotone
+from semibayes.inference.records import Belief, LocalRecord
+from semibayes.linalg.blas import one_blas_thread
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.models.mean.engine import Problem, fit_profile
+from semibayes.models.mean.local.smoother import Covariate
+from semibayes.models.mean.posterior import constant_covariance, to_posterior
+from semibayes.models.mean.slopes import Choice, estimate_slopes
+from semibayes.models.mean.system import Observations
+from semibayes.results.mean_tables import BayesComparison
+from semibayes.results.state import MeanState, Origin
+from semibayes.settings import Prior, check_number
+from semibayes.terms import Formula, LocalBlock, RandomBlock, parse
+from semibayes.terms.local import Local
+from semibayes.terms.splines import Spline
+from semibayes.terms.values import numbers
+
+_SURPRISING = 0.01  # a p-value
+_FEW_CLUSTERS = 10
+
+
+def fit_mean(
+    formula: str,
+    data: Any,
+    *,
+    prior: Prior | None = None,
+    sigma: float | None = None,
+    restrict: str | Sequence[str] | None = None,
+    liu: float | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+) -> MeanFit:
+    """Fit a conditional mean: by profile least squares, or with a prior by Wu's linear Bayes estimator.
+
+    Intervals allow for unequal variances.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + s(u) + s(u, by=z)"``.
+    data : table
+        A pandas, polars or Arrow table, or a dict of columns.
+    prior : Prior, optional
+    sigma : float, optional
+        The errors' SD, if it is known.
+    restrict : str or sequence of str, optional
+        Linear restrictions on the coefficients, such as ``"x1 + x2 = 3"``.
+    liu : float, optional
+        The d of Liu's shrinkage estimator, from 0 to 1.
+    weights : str, optional
+        The column of sampling weights.
+    cluster : str, optional
+        A column whose groups of rows may be dependent.
+
+    Returns
+    -------
+    MeanFit
+
+    Raises
+    ------
+    InputError
+        If the formula, the data or an argument cannot be used. The message names the cause.
+    """
+    parsed, prior = parse(formula), checked_prior(prior)
+    _check_arguments(parsed, prior, sigma, liu)
+    sample = training_sample(parsed, data, weights, cluster)
+    with one_blas_thread():
+        spec, design = build(parsed, sample, covers_splines(prior))
+        restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
+        choice = _choice(spec, sample, prior, liu, restrictions)
+        fit = _fit(
+            spec, sample, Origin.of(sample, weights, cluster), _problem(spec, design, sample, prior, sigma), choice
+        )
+    fit = replace(fit, restrictions=None if restrictions is None else restrictions.text)
+    fit = replace(fit, doubts=(*fit.doubts, *_doubts(fit)))
+    for doubt in fit.doubts:
+        warn(doubt)
+    return MeanFit(fit)
+
+
+def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: Choice) -> MeanState:
+    design = problem.design
+    profile, terms = fit_profile(problem, _local_covariates(spec.layout.formula, sample, problem.rows.weights))
+    slopes = estimate_slopes(profile, choice)
+    linear_rows = spec.linear_map @ design.basis
+    pairs = zip(spec.layout.of(LocalBlock), terms, strict=True)
+    spec = spec.extended([replace(block, splines=(Spline(term.grid, 1),)) for block, term in pairs])
+    grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
+    posterior = to_posterior(design, profile, slopes, grids, spec.layout.width)
+    return MeanState(
+        spec=spec,
+        posterior=make_monotone(posterior, spec.monotone, design.gram),
+        origin=origin,
+        sample=sample.detached(),
+        noise=profile.noise,
+        gram=profile.gram,
+        slope_dfs=slopes.dfs,
+        constant=constant_covariance(profile, slopes, linear_rows),
+        paper=slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
+        locals=tuple(
+            LocalRecord(term.covariate.name, term.bandwidth.half_width, term.bandwidth.widens, float(edf))
+            for term, edf in zip(terms, profile.edf[design.size :], strict=True)
+        ),
+        bayes=slopes.bayes,
+        liu=choice.liu,
+        doubts=tuple(problem.doubts),
+        test=slopes.test,
+    )
+
+
+def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: float | None) -> None:
+    if formula.event is not None:
+        raise InputError("Censored times do not determine a mean, as their upper tail is unseen. Use fit_quantile.")
+    if prior.scale is not None:
+        raise InputError("fit_mean puts no prior on sigma. Leave out the prior's scale, or give a known sigma.")
+    if sigma is not None:
+        check_number("sigma", sigma, positive=True)
+        check_magnitude("sigma", sigma)
+    if liu is not None:
+        check_number("liu", liu)
+        if not 0 <= liu <= 1:
+            raise InputError(f"liu must lie between 0 and 1, not {liu!r}.")
+        if prior.sd is not None or prior.cov is not None:
+            raise InputError("Give either a prior or liu, not both: each shrinks the same coefficients.")
+
+
+def _choice(spec: Spec, sample: Sample, prior: Prior, liu: float | None, restrictions: Restrictions | None) -> Choice:
+    first, linear = int(spec.layout.formula.intercept), linear_prior(prior, spec)
+    if liu is not None and len(spec.linear_names) == first:
+        raise InputError("liu shrinks the linear coefficients, but the formula has none besides the intercept.")
+    if restrictions is not None and 0 < sample.cluster_count <= len(restrictions.rows):
+        raise InputError(f"{sample.cluster_count} clusters are too few to test {len(restrictions.rows)} restrictions.")
+    return Choice(
+        Belief(linear.positions - first, linear.mean, linear.covariance) if len(linear.positions) else None,
+        None if liu is None else float(liu),
+        None if restrictions is None else (restrictions.rows, restrictions.values),
+        sandwich=sample.weights is not None or sample.clusters is not None,
+    )
+
+
+def _problem(spec: Spec, design: DesignMatrix, sample: Sample, prior: Prior, sigma: float | None) -> Problem:
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    rows = Observations(sample.target, weights, sample.weights is not None, sample.clusters)
+    names = [*spec.linear_names, *(curve.name for curve in spec.curves for _ in range(*curve.coordinates))]
+    random = np.arange(design.size) >= len(names)
+    names += [block.name for block in spec.layout.of(RandomBlock) for _ in range(block.size)]
+    return Problem(design, rows, smoothing_prior(prior, spec, design, float(rows.y.std())), names, random, sigma)
+
+
+def _local_covariates(formula: Formula, sample: Sample, weights: np.ndarray) -> list[tuple[Covariate, float | None]]:
+    covariates = []
+    for term in formula.of(Local):
+        values = numbers(sample.variables[term.covariate.label], term.covariate.label, term.name)
+        covariates.append((Covariate.sort(term.name, values, weights), term.bandwidth))
+    return covariates
+
+
+def _doubts(fit: MeanState) -> list[str]:
+    doubts = dependent_curves(fit.spec)
+    if fit.bayes is not None and fit.bayes.conflict < _SURPRISING:
+        worst = BayesComparison.of(fit).estimates.iloc[fit.bayes.worst]
+        doubts.append(
+            f"The data contradict the prior (p = {fit.bayes.conflict:.2g}). For {worst['term']!r} they say "
+            f"{worst['profile']:.4g} (sd {worst['profile_sd']:.2g}), and the prior {worst['prior_mean']:.4g} "
+            f"(sd {worst['prior_sd']:.2g}). The Bayes estimate may be worse than the profile one: check the prior's "
+            "mean and units, or widen it."
+        )
+    if fit.test is not None and fit.test.f_p[0] < _SURPRISING:
+        doubts.append(
+            f"The data contradict the restriction {fit.restrictions!r} (p = {fit.test.f_p[0]:.2g}). "
+            "The estimates and intervals assume that it holds."
+        )
+    if 0 < fit.origin.cluster_count < _FEW_CLUSTERS:
+        doubts.append(
+            f"There are only {fit.origin.cluster_count} clusters, so the standard errors are themselves noisy."
+        )
+    return doubts

@@ -1,1 +1,0 @@
-"""The public fit functions, which join the stages."""

@@ -1,0 +1,1 @@
+"""Running Markov chains, and judging whether they have converged."""

@@ -1,0 +1,109 @@
+"""Running chains on threads, a short stretch at a time, until they have converged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from semibayes.errors import InputError
+from semibayes.inference.mcmc.diagnostics import ess_and_rhat
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.linalg.workers import Workers
+from semibayes.settings import Sampling
+
+LEAST_ESS = 400
+MOST_RHAT = 1.05
+MOST_STORED = 2**30  # numbers: 8 GB
+_WORK_A_STRETCH = 50_000_000  # about a tenth of a second
+_LONGEST_EXTENSION = 20
+_STUCK = 0.01  # effective draws a draw
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Draws along the first axis, or chains and then draws."""
+
+    coordinates: np.ndarray
+    delta2: np.ndarray
+    sigma: np.ndarray | None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segment"], join: Callable[[list], np.ndarray] = np.concatenate) -> "Segment":
+        sigma = None if parts[0].sigma is None else join([part.sigma for part in parts])
+        return cls(join([part.coordinates for part in parts]), join([part.delta2 for part in parts]), sigma)
+
+
+class Chain(Protocol):
+    def advance(self, iterations: int) -> Segment: ...
+
+
+class Sampler(Protocol):
+    warmup: int  # the defaults, for each of four chains
+    draws: int
+    may_stick: bool  # if so, a stuck run is not extended, as another sampler will take over
+    work: int  # roughly the vector operations in an iteration
+
+    def chain(self, seed: np.random.SeedSequence, warmup: int) -> Chain: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    draws: Segment
+    ess: float
+    rhat: float
+
+    @property
+    def stuck(self) -> bool:
+        return self.ess < _STUCK * self.draws.delta2.shape[0] * self.draws.delta2.shape[1]
+
+
+def run_chains(
+    samplers: Sequence[Sampler],
+    design: DesignMatrix,
+    settings: Sampling,
+    seed: np.random.SeedSequence,
+    workers: Workers,
+) -> list[Run]:
+    """Each sampler's chains, all equally long. Convergence is judged on the raw coefficients, delta^2 and sigma."""
+    warmup = samplers[0].warmup if settings.warmup is None else settings.warmup
+    first = settings.draws or max(samplers[0].draws * 4 // settings.chains, samplers[0].draws // 2)
+    stored_a_draw = len(samplers) * settings.chains * (design.rows.width + design.groups.size)
+    if first * stored_a_draw > MOST_STORED:
+        raise InputError(f"These draws would hold {first * stored_a_draw:,} numbers; the limit is {MOST_STORED:,}.")
+    owners = [sampler for sampler in samplers for _ in range(settings.chains)]
+    chains = [sampler.chain(child, warmup) for sampler, child in zip(owners, seed.spawn(len(owners)), strict=True)]
+    kept: list[list[Segment]] = [[] for _ in chains]
+
+    def advance(index: int, discard: int, keep: int) -> None:
+        stretch = max(1, _WORK_A_STRETCH // owners[index].work)
+        for count, parts in ((discard, []), (keep, kept[index])):
+            for start in range(0, count, stretch):
+                parts.append(chains[index].advance(min(stretch, count - start)))
+                workers.report(len(parts[-1].delta2))
+
+    def judge(index: int) -> Run:
+        mine = kept[index * settings.chains : (index + 1) * settings.chains]
+        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), design.basis)
+
+    made, more, longest = (
+        0,
+        first,
+        first if settings.draws else min(_LONGEST_EXTENSION * first, MOST_STORED // stored_a_draw),
+    )
+    while True:
+        workers.begin("Sampling further" if made else "Sampling", len(chains) * (warmup + more))
+        workers.map(advance, range(len(chains)), [warmup] * len(chains), [more] * len(chains))
+        runs, made, warmup = workers.map(judge, range(len(samplers))), made + more, 0
+        shortfall = max(LEAST_ESS / run.ess if run.rhat <= MOST_RHAT else max(LEAST_ESS / run.ess, 1.5) for run in runs)
+        if shortfall <= 1 or made >= longest or (samplers[0].may_stick and any(run.stuck for run in runs)):
+            return runs
+        more = min(int(made * min(1.2 * shortfall - 1, 3)) + 1, longest - made)
+
+
+def _judged(draws: Segment, basis: np.ndarray) -> Run:
+    watched = [draws.coordinates[..., : basis.shape[1]] @ basis[basis.any(axis=1)].T, draws.delta2]
+    ess, rhat = ess_and_rhat(
+        np.concatenate(watched + ([] if draws.sigma is None else [draws.sigma[..., None]]), axis=2)
+    )
+    return Run(draws, float(ess.min()), float(rhat.max()))

@@ -1,0 +1,112 @@
+"""How the size of the residuals changes with the covariates: a shrunken additive model for its logarithm."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from semibayes.inference.newton import Step, solve
+from semibayes.inference.posterior import Spread
+from semibayes.inference.priors import Shrinkage
+from semibayes.inference.robust import quantiles, thinned
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.linalg.precision import Curvature
+
+_OUTLIER = 4.0  # a residual counts as at most this many of its row's scales
+_FLOOR = 0.005  # of the typical residual, so that a stretch of exact fits does not get a scale of zero
+_FIRST_DELTA = 8.0  # standard errors: the search starts above the prior's mode near zero
+_SETTLED_GAIN, _SETTLED_SMOOTHING = 0.2, 0.15  # loose, as a scale only sets the width of bands
+LEVELS = 1 / (1 + np.exp(-np.linspace(-15, 15, 601)))
+
+
+@dataclass(frozen=True)
+class Scale:
+    coefficients: np.ndarray
+    log_delta: np.ndarray
+    lam: np.ndarray  # the prior precision of each coordinate
+    rows: np.ndarray  # each row's scale: about its mean absolute residual
+
+
+class ScaleModel:
+    """The model's own terms and a constant. Every term is shrunk, so that a constant spread costs little."""
+
+    def __init__(self, design: DesignMatrix, weights: np.ndarray | None, tied_share: float = 0.0) -> None:
+        # Rows that lie on a point mass are fitted exactly, which says nothing of how far their neighbours may fall.
+        self._floor, self._tied = max(_FLOOR, tied_share / 2), tied_share
+        design = design.without_groups()
+        if not design.intercept:
+            basis = np.column_stack([np.eye(design.rows.width, 1), design.basis])
+            penalties, terms = np.pad(design.penalties, ((0, 0), (1, 0))), np.append(-1, design.terms)
+            design = replace(design, basis=basis, penalties=penalties, terms=terms, intercept=True)
+        self.design, self._weights = design, weights
+        self._curvature = design.curvature(weights)
+        # A prior that falls with delta has a mode near zero, which a term leaves only on clear evidence.
+        penalties = design.shrinking(np.arange(design.size) > 0)
+        self._prior = Shrinkage.inverse_gamma(penalties, 0.5, 1e-3 / len(design))
+
+    def fit(self, residuals: np.ndarray, start: Scale | None = None, passes: int = 12) -> Scale:
+        """Fisher scoring of a gamma regression for the absolute residuals, whose weights never change."""
+        design, prior, sizes = self.design, self._prior, np.abs(residuals)
+        typical = np.minimum(
+            sizes, quantiles(sizes[thinned(len(sizes))], np.array([1 - (1 - self._tied) / 20]))[0] or np.inf
+        ).mean()
+        sizes = np.maximum(sizes, self._floor * typical)
+        if start is None:
+            coefficients = np.log(typical) * np.eye(1, design.size)[0]
+            log_delta = np.full(len(prior.power), np.log(_FIRST_DELTA / np.sqrt(len(design))))
+        else:
+            coefficients, log_delta = start.coefficients, start.log_delta
+        likelihood = _GammaLikelihood(design, self._curvature, self._weights, sizes, self._floor * typical)
+        likelihood.move_to(coefficients)
+        found = solve(likelihood, prior, coefficients, log_delta, passes)
+        return Scale(found.mean, found.log_delta + found.move, found.step.prior_precision, likelihood.scales)
+
+    def spread(self, scale: Scale, residuals: np.ndarray, least_rows: int = 0) -> Spread:
+        rows = thinned(len(residuals), max(least_rows, 200_000))
+        errors = quantiles(
+            residuals[rows] / scale.rows[rows], LEVELS, None if self._weights is None else self._weights[rows]
+        )
+        limits = float(np.log(scale.rows.min())), float(np.log(scale.rows.max()))
+        return Spread(self.design.basis @ scale.coefficients, limits, LEVELS, errors)
+
+
+@dataclass
+class _GammaLikelihood:
+    """Of absolute residuals, with a log link. Its expected curvature is the same at every point."""
+
+    design: DesignMatrix
+    curvature: Curvature
+    weights: np.ndarray | None
+    sizes: np.ndarray
+    least: float
+    scales: np.ndarray = field(init=False)
+
+    def move_to(self, coefficients: np.ndarray) -> None:
+        self.scales = np.exp(np.clip(self.design.times(coefficients), np.log(self.least), np.log(self.sizes.max())))
+
+    def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
+        scores, information = scale_scores(self.sizes / self.scales)
+        gradient = self.design.transpose_times(scores if self.weights is None else scores * self.weights)
+        return gradient, self.curvature.scaled(information)
+
+    def advance(self, step: Step) -> float:
+        self.move_to(step.mean + step.direction)
+        return 1.0
+
+    def settled(self, step: Step, smoothing_change: float) -> bool:
+        return step.gain < _SETTLED_GAIN and smoothing_change < _SETTLED_SMOOTHING
+
+
+def scale_scores(sizes: np.ndarray) -> tuple[np.ndarray, float]:
+    """The log scale's scores at standardised absolute residuals, and the information in one row."""
+    clipped = np.minimum(sizes, _OUTLIER)
+    mean = clipped.mean()
+    slope = max(mean - _OUTLIER * np.count_nonzero(sizes > _OUTLIER) / len(sizes), 0.5)
+    variance = max(clipped @ clipped / len(sizes) - mean**2, 0.1)
+    return (clipped - 1) * (slope / variance), slope**2 / variance
+
+
+def standard_shape(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The law of the groups' effects, at LEVELS: their estimates', blurred by their uncertainty, standardised."""
+    noise = np.random.default_rng(0).standard_normal((-(-20_000 // len(mean)), len(mean)))
+    effects = (mean + np.sqrt(variance) * noise).ravel()
+    return quantiles((effects - effects.mean()) / effects.std(), LEVELS)

@@ -1,0 +1,1 @@
+"""Sparse rows, precisions, matrix roots and threads. Nothing here knows of statistics."""

@@ -1,0 +1,1 @@
+"""Backfitting with local linear smoothers, for `local()` terms."""

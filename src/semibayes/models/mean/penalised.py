@@ -1,0 +1,79 @@
+"""Penalised least squares with the smoothing chosen by marginal likelihood, from one pass over the rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from semibayes.inference.newton import solve
+from semibayes.inference.priors import Shrinkage
+from semibayes.linalg.groups import Groups
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.linalg.precision import Curvature, Precision
+from semibayes.models.mean.gaussian import GaussianLikelihood
+from semibayes.models.mean.system import Observations
+
+_LEAST_CLUSTER_SIZE = 2  # on average; smaller clusters hardly matter to the smoothing
+_MOST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """`ridge` is each coordinate's prior precision times the variance of the noise that it sees.
+
+    That is the errors' `variance` times the dense coordinate's `inflation`, which weights or clusters bring.
+    """
+
+    coefficients: np.ndarray
+    ridge: np.ndarray
+    log_delta: np.ndarray
+    variance: float
+    inflation: np.ndarray
+    posterior: Precision
+
+
+def choose_smoothing(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
+    """Clusters get random intercepts while the smoothing is chosen, or a curve would chase their shared errors."""
+    count = 0 if rows.clusters is None else int(rows.clusters.max()) + 1
+    if rows.clusters is None or design.groups or not 0 < count <= len(design) / _LEAST_CLUSTER_SIZE:
+        return _marginal_mode(design, curvature, rows, shrinkage)
+    working = replace(design, groups=Groups(rows.clusters, count, (1.0,)))
+    own = Shrinkage.half_cauchy(np.repeat([[0.0, 1.0]], [design.size, count], axis=1), float(rows.y.std()))
+    curvature = working.curvature(rows.weights)
+    fit = _marginal_mode(working, curvature, rows, joined(shrinkage, design.size, own))
+    between, information = np.exp(2 * fit.log_delta[-1]), curvature.dense.diagonal()
+    shared = np.einsum("cp,cp->p", curvature.cross, curvature.cross) / np.maximum(information, 1e-300)
+    noise, variance = fit.variance * fit.inflation + between * shared, fit.variance + between
+    ridge = noise * shrinkage.precision(fit.log_delta[:-1])
+    return Penalised(
+        fit.coefficients[: design.size], ridge, fit.log_delta[:-1], variance, noise / variance, fit.posterior
+    )
+
+
+def widen(values: np.ndarray, size: int, added: int) -> np.ndarray:
+    """Zeros for the added coordinates, between the `size` dense ones and the groups on the last axis."""
+    return np.concatenate([values[..., :size], np.zeros((*values.shape[:-1], added)), values[..., size:]], axis=-1)
+
+
+def joined(first: Shrinkage, size: int, second: Shrinkage) -> Shrinkage:
+    """Two priors centred on zero. The second has more coordinates, which come after the first's `size` dense ones."""
+    added = len(second.fixed) - len(first.fixed)
+    return Shrinkage(
+        np.vstack([widen(first.penalties, size, added), second.penalties]),
+        widen(first.fixed, size, added) + second.fixed,
+        second.mean,
+        np.concatenate([first.power, second.power]),
+        np.concatenate([first.rate, second.rate]),
+        np.concatenate([first.cauchy_scale, second.cauchy_scale]),
+    )
+
+
+def _marginal_mode(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
+    spread = float(rows.weights @ (rows.y - rows.weights @ rows.y / len(rows.y)) ** 2) / len(rows.y)
+    log_delta = np.full(len(shrinkage.penalties), 0.5 * np.log(spread) - 1)
+    # Later fits are departures from this one, so that their sums of squares do not cancel.
+    first = Precision(curvature, spread * shrinkage.precision(log_delta))
+    start = first.solve(design.transpose_times(rows.weights * rows.y))
+    likelihood = GaussianLikelihood(design, curvature, rows, start, spread)
+    found = solve(likelihood, shrinkage, start, log_delta, _MOST_STEPS, search=True)
+    ridge, inflation = likelihood.noise * found.step.prior_precision, np.full(design.size, rows.design_effect)
+    return Penalised(found.mean, ridge, found.log_delta, likelihood.variance, inflation, found.precision)

@@ -1,0 +1,40 @@
+"""How a coefficient or a curve differs between two quantiles."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semibayes.errors import InputError
+from semibayes.inference.posterior import Joint
+from semibayes.results.curves import curve_points
+from semibayes.results.estimates import Estimates, critical_value
+from semibayes.results.state import QuantileState
+
+
+def difference(
+    fit: QuantileState, first: float, second: float, curve: str | None, at: Any, level: float
+) -> pd.DataFrame:
+    posterior, pair = fit.posterior, [fit.position(first), fit.position(second)]
+    if pair[0] == pair[1]:
+        raise InputError("A difference needs two different quantiles.")
+    if posterior.joint is None:
+        raise InputError(
+            'Differences between quantiles need posterior="calibrated", which has their joint uncertainty.'
+        )
+    matrix, labels = fit.spec.linear_map, {"term": np.array(fit.spec.linear_names, object)}
+    if curve is not None:
+        points = curve_points(fit.spec, curve, at)
+        matrix, labels = points.matrix(), points.labels
+    variances = ((matrix @ posterior.covariance[pair]) * matrix).sum(axis=(0, 2))
+    variance = variances * _share_left(posterior.joint, pair, matrix)
+    change = matrix @ (posterior.mean[pair[1]] - posterior.mean[pair[0]])
+    return Estimates.symmetric(change[None], variance[None], critical_value(posterior, level)).table({}, labels)
+
+
+def _share_left(joint: Joint, pair: list[int], matrix: np.ndarray) -> np.ndarray:
+    """The variance of each difference, as a share of what it would be were the two quantiles independent."""
+    own, shared = matrix @ joint.own[pair], matrix @ joint.shared[pair]
+    cross = joint.correlation[pair[0], pair[1]] * own.prod(axis=0).sum(axis=1) + shared.prod(axis=0).sum(axis=1)
+    apart = (own**2).sum(axis=(0, 2)) + (shared**2).sum(axis=(0, 2))
+    return (apart - 2 * cross) / np.maximum(apart, 1e-300)

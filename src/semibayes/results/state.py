@@ -1,0 +1,123 @@
+"""A fit's plain state: all that its tables, checks and pictures are made from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from semibayes.design import Sample, Spec, training_sample
+from semibayes.errors import InputError, listing
+from semibayes.inference.posterior import Posterior
+from semibayes.inference.records import BayesRecord, LocalRecord, Noise, TestRecord
+from semibayes.settings import checked_taus
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The rows that a fit came from, in counts and column names."""
+
+    rows: int
+    incomplete: int
+    censored: int
+    weights: str | None
+    cluster: str | None
+    cluster_count: int
+    response_mean: float  # with `rows`, it tells the training rows from others
+
+    @classmethod
+    def of(cls, sample: Sample, weights: str | None, cluster: str | None) -> "Origin":
+        censored = 0 if sample.observed is None else int((~sample.observed).sum())
+        mean = float(sample.response.mean())
+        return cls(len(sample), sample.incomplete, censored, weights, cluster, sample.cluster_count, mean)
+
+    def describes(self, sample: Sample) -> bool:
+        gap = abs(sample.response.mean() - self.response_mean)
+        return len(sample) == self.rows and gap <= 1e-9 * sample.response.std() + 1e-14 * abs(self.response_mean)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class FitState(ABC):
+    """What both models have. The posterior's first axis runs over the *series*: each quantile, or the one mean."""
+
+    estimand: ClassVar[str]
+    spec: Spec
+    posterior: Posterior
+    origin: Origin
+    doubts: tuple[str, ...] = ()  # the warnings that fitting drew
+    sample: Sample | None = None  # the training rows, in memory only
+    cache: dict[str, Any] = field(default_factory=dict, init=False)  # of what is worked out on first use
+
+    @property
+    def formula(self) -> str:
+        return self.spec.layout.formula.text
+
+    @property
+    @abstractmethod
+    def keys(self) -> dict[str, tuple[float, ...]]:
+        """The columns that tell a table's series apart."""
+
+    @abstractmethod
+    def at(self, tau: Any) -> Self:
+        """The same fit, showing these quantiles. None leaves it as it is."""
+
+    def rows(self, data: Any = None) -> Sample:
+        """The complete rows of `data`, or else the training rows, which a loaded fit does not have."""
+        if data is not None:
+            return training_sample(self.spec.layout.formula, data, self.origin.weights, self.origin.cluster)
+        if self.sample is None:
+            raise InputError("A saved fit holds no training rows. Pass them as data=.")
+        return self.sample
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class QuantileState(FitState):
+    estimand = "quantiles"
+    taus: tuple[float, ...]  # rising
+    kind: str  # the `posterior` argument
+
+    @property
+    def keys(self) -> dict[str, tuple[float, ...]]:
+        return {"tau": self.taus}
+
+    def at(self, tau: Any) -> Self:
+        if tau is None:
+            return self
+        chosen = [self.position(value) for value in checked_taus(tau)]
+        return replace(self, taus=tuple(self.taus[index] for index in chosen), posterior=self.posterior.take(chosen))
+
+    def position(self, tau: float) -> int:
+        for index, fitted in enumerate(self.taus):
+            if isinstance(tau, int | float | np.number) and abs(fitted - tau) < 1e-9:
+                return index
+        raise InputError(f"tau={tau!r} was not fitted. The quantiles are {listing(self.taus, 25)}.")
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class MeanState(FitState):
+    """`gram` (Wu's G), `slope_dfs` and `paper` leave out the intercept, which `constant` includes."""
+
+    estimand = "mean"
+    noise: Noise
+    gram: np.ndarray
+    slope_dfs: np.ndarray
+    constant: np.ndarray  # the linear coefficients' covariance under equal variances
+    paper: np.ndarray  # and as Wu has it
+    locals: tuple[LocalRecord, ...] = ()
+    bayes: BayesRecord | None = None
+    liu: float | None = None
+    restrictions: str | None = None
+    test: TestRecord | None = None
+
+    @property
+    def keys(self) -> dict[str, tuple[float, ...]]:
+        return {}
+
+    @property
+    def slope_names(self) -> list[str]:
+        return list(self.spec.linear_names[self.spec.layout.formula.intercept :])
+
+    def at(self, tau: Any) -> Self:
+        if tau is not None:
+            raise InputError(f"tau={tau!r} was not fitted. This is a mean fit.")
+        return self

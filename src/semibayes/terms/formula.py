@@ -1,0 +1,101 @@
+"""A formula as its response and terms, and the register of the kinds of term."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+from semibayes.errors import InputError
+from semibayes.formula import Variable, columns_of
+from semibayes.formula.arguments import Arguments
+from semibayes.formula.expansion import Product, expand
+from semibayes.formula.syntax import Node, read_sides
+from semibayes.formula.variables import numeric_variable
+from semibayes.terms.base import Term
+from semibayes.terms.linear import Linear
+from semibayes.terms.local import Local
+from semibayes.terms.random import RandomIntercept
+from semibayes.terms.smooth import Smooth
+
+KINDS: list[type[Term]] = [Linear, Smooth, RandomIntercept, Local]
+
+Kind = TypeVar("Kind", bound=Term)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`event` is set by `Surv(time, event)`, whose time is the response. `terms` are in order of `rank`."""
+
+    text: str
+    response: Variable
+    event: Variable | None
+    intercept: bool
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+
+    @property
+    def predictors(self) -> tuple[Variable, ...]:
+        """Each variable of the right side, once."""
+        return tuple(dict.fromkeys([*(variable for term in self.terms for variable in term.variables), *self.offsets]))
+
+    @property
+    def outcomes(self) -> tuple[Variable, ...]:
+        return (self.response,) if self.event is None else (self.response, self.event)
+
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        return [term for term in self.terms if isinstance(term, kind)]
+
+
+def parse(text: str) -> Formula:
+    """The terms of a formula such as `log(y) ~ a * b + s(u, by=z)`."""
+    if not isinstance(text, str):
+        raise InputError(f"The formula must be text such as 'y ~ x + s(z)', not a {type(text).__name__}.")
+    return _parse(text)
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Formula:
+    left, right = read_sides(text)
+    censored = left.kind == "call" and left.value == "Surv"
+    response, event = _survival(left) if censored else (numeric_variable(left, "The response"), None)
+    found, intercept = expand(right, _read)
+    offsets = tuple(item for item in found if isinstance(item, Variable))
+    terms = [Linear.of(item.variables) if isinstance(item, Product) else item for item in found if item not in offsets]
+    _check_names([term.name for term in terms], intercept)
+    ordered = sorted((term.beside(terms) for term in terms), key=lambda term: term.rank)
+    formula = Formula(text.strip(), response, event, intercept, tuple(ordered), offsets)
+    _check_sides(formula)
+    return formula
+
+
+def _read(node: Node) -> Term | None:
+    written = {"call": node.value, "bar": "|"}.get(node.kind)
+    return next((kind.read(node) for kind in KINDS if written in kind.written), None)
+
+
+def _survival(call: Node) -> tuple[Variable, Variable]:
+    """The time and the event of Surv()."""
+    arguments = Arguments(call, ("time", "event"))
+    unnamed = [name for name in ("time", "event") if name not in arguments.settings]
+    if len(unnamed) != len(arguments.positional):
+        raise arguments.error("the arguments should be a time and an event, as in Surv(time, died).")
+    nodes = arguments.settings | dict(zip(unnamed, arguments.positional, strict=True))
+    return numeric_variable(nodes["time"], "The time"), numeric_variable(nodes["event"], "The event")
+
+
+def _check_names(names: list[str], intercept: bool) -> None:
+    if not names and not intercept:
+        raise InputError("The formula has nothing to estimate: keep the intercept, or add a term.")
+    if intercept and "Intercept" in names:
+        raise InputError("The model already has an intercept named 'Intercept': rename that column, or write '0 +'.")
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"The formula has {count} different terms named {name!r}: keep one.")
+
+
+def _check_sides(formula: Formula) -> None:
+    """The sides may share some columns, as in `after - before ~ before`, but not all that make the response."""
+    predicting = {name for predictor in formula.predictors for name in columns_of(predictor.expression)}
+    for outcome in formula.outcomes:
+        if predicting.issuperset(columns_of(outcome.expression)):
+            raise InputError(f"The response {outcome.label!r} is also used on the right side of the formula.")
