@@ -81,7 +81,7 @@ class Poisson:
 
     def advance(self, step):
         self.means = np.exp(self.design.times(step.mean + step.direction))
-        return 1.0
+        return step.direction
 
     def settled(self, step, smoothing_change):
         return step.gain < 1e-12 and smoothing_change < 1e-6

@@ -14,7 +14,7 @@ from scipy import stats
 
 import semibayes as sb
 from semibayes.linalg import workers
-from semibayes.models.quantile.ald import sampling as inference
+from semibayes.models.quantile.ald import posterior as ald
 
 pytestmark = pytest.mark.filterwarnings("error::semibayes.FitWarning", "ignore:.*outside the training range")
 
@@ -190,7 +190,7 @@ def test_a_quantile_with_two_rows_beyond_it_draws_a_warning():
 
 
 def test_a_fast_fit_that_is_cut_short_draws_a_warning(monkeypatch):
-    monkeypatch.setattr(inference, "approximate", partial(inference.approximate, passes=1))
+    monkeypatch.setattr(ald, "approximate", partial(ald.approximate, passes=1))
     with pytest.warns(sb.FitWarning, match="approximation did not converge"):
         sb.fit_quantile(FORMULA, drawn(LAWS["uneven"], 2000, 1), 0.05, posterior="ald", method="fast")
 

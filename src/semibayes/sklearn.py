@@ -146,7 +146,7 @@ class QuantileRegressor(_Regressor):
         tau: float | Sequence[float] = 0.5,
         *,
         posterior: str = "calibrated",
-        method: str = "mcmc",
+        method: str | None = None,
         prior: "sb.Prior | None" = None,
         sampling: "sb.Sampling | None" = None,
         cluster: str | None = None,

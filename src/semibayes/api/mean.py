@@ -12,7 +12,7 @@ from semibayes.api.priors import check_magnitude, checked_prior, covers_splines,
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
-from semibayes.inference.monotone import make_monotone
+from semibayes.inference.monotone import Constraint, make_monotone
 from semibayes.inference.records import Belief, LocalRecord
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
@@ -103,7 +103,7 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
     posterior = to_posterior(design, profile, slopes, grids, spec.layout.width)
     return MeanState(
         spec=spec,
-        posterior=make_monotone(posterior, spec.monotone, design.gram),
+        posterior=make_monotone(posterior, [Constraint.of(*curve, design.gram) for curve in spec.monotone]),
         origin=origin,
         sample=sample.detached(),
         noise=profile.noise,

@@ -91,13 +91,32 @@ def steepened(spec: Spec, design: DesignMatrix) -> DesignMatrix:
 
     Most curves are smoother than a second-order random walk, and a third-order one copes badly with a kink.
     """
-    penalties, sizes = design.penalties.copy(), design.mean_squares()
+    penalties, gram = design.penalties.copy(), design.basis.T @ design.gram @ design.basis
+    pools = pools_of(spec, design)
     for curve in spec.curves:
         if len(curve.penalties) == 1:
             penalty = penalties[curve.penalties[0], : design.size]
-            waves = sizes[penalty > 0]
-            penalty[penalty > 0] *= np.maximum(waves / waves.max(), 1e-6) ** -_STEEPENING
+            bent = np.flatnonzero(penalty)
+            # Measured beside the curve's free part, a wave has one size whichever term holds the constant.
+            free = np.flatnonzero((pools == pools[bent[0]]) & ~penalties[:, : design.size].any(axis=0))
+            shared = gram[np.ix_(free, bent)]
+            waves = gram.diagonal()[bent] - (shared * np.linalg.solve(gram[np.ix_(free, free)], shared)).sum(axis=0)
+            penalty[bent] *= np.maximum(waves / waves.max(), 1e-6) ** -_STEEPENING
     return replace(design, penalties=penalties)
+
+
+def pools_of(spec: Spec, design: DesignMatrix) -> np.ndarray:
+    """Coordinates of one number change together across quantiles: a term's, and a linear z's with its `s(u, by=z)`.
+
+    Random intercepts, which shift all of a group's quantiles alike, have -1.
+    """
+    pools, named = design.terms.copy(), np.arange(design.size) < design.linear
+    for curve in spec.curves:
+        named[slice(*curve.coordinates)] = True
+    for curve in reversed(spec.curves):
+        if curve.block.by in spec.linear_names and curve.coordinates[0] < curve.coordinates[1]:
+            pools[spec.linear_names.index(curve.block.by)] = design.terms[curve.coordinates[0]]
+    return np.where(named | ~design.penalties[:, : design.size].any(axis=0), pools, -1)
 
 
 def _covariance(given: Any, slopes: list[str]) -> tuple[list[str], np.ndarray]:

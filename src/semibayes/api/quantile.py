@@ -1,37 +1,34 @@
 """`fit_quantile`: joins the stages for the quantile model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from semibayes.api.doubts import dependent_curves
 from semibayes.api.fits import QuantileFit
-from semibayes.api.priors import checked_prior, covers_splines, steepened
+from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
-from semibayes.inference.monotone import make_monotone
-from semibayes.inference.posterior import Posterior
+from semibayes.inference.monotone import Constraint, make_monotone
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.workers import Workers
 from semibayes.models.quantile.ald.metropolis import Walk
-from semibayes.models.quantile.ald.posterior import ald_posterior
-from semibayes.models.quantile.ald.sampling import Inference
-from semibayes.models.quantile.calibrated import calibrated_posterior
-from semibayes.models.quantile.censored import censored_posterior
-from semibayes.models.quantile.composite import composite_posterior
-from semibayes.models.quantile.heaps import spread_heaps
+from semibayes.models.quantile.ald.posterior import Chains, ald_posterior
+from semibayes.models.quantile.joint.levels import FEWEST_BEYOND
+from semibayes.models.quantile.joint.posterior import Pooling, joint_posterior
 from semibayes.models.quantile.problem import Problem
-from semibayes.results.state import Origin, QuantileState
+from semibayes.models.quantile.ties import Ties
+from semibayes.results.state import Origin, QuantileState, marginals
 from semibayes.settings import Prior, Sampling, check_choice, check_count, checked_taus
 from semibayes.terms import Formula, parse
 from semibayes.terms.local import Local
 from semibayes.terms.random import RandomIntercept
 
-_FEW_BEYOND = 5
 _FEW_CLUSTERS = 15
 
 
@@ -41,7 +38,7 @@ def fit_quantile(
     tau: float | Iterable[float] = 0.5,
     *,
     posterior: str = "calibrated",
-    method: str = "mcmc",
+    method: str | None = None,
     prior: Prior | None = None,
     sampling: Sampling | None = None,
     weights: str | None = None,
@@ -86,44 +83,54 @@ def fit_quantile(
         If the formula, the data or an argument cannot be used. The message names the cause.
     """
     terms, taus, prior = parse(formula), checked_taus(tau), checked_prior(prior)
+    if method is None:
+        method = "mcmc" if posterior == "ald" or sampling is not None else "fast"
     settings = _checked_settings(terms, posterior, method, sampling, cluster, seed)
-    if borrow not in (True, False):
-        raise InputError(f"borrow must be True or False, not {borrow!r}.")
+    _check_pooling(posterior, prior, borrow)
     sample = training_sample(terms, data, weights, cluster)
+    origin, chains = Origin.of(sample, weights, cluster), settings if method == "mcmc" else None
     with one_blas_thread(), Workers(settings.threads) as workers:
         spec, design = build(terms, sample, covers_splines(prior))
         if posterior != "ald" and prior.smoothing is None:
             design = steepened(spec, design)
-        units = Units.of(sample.target, design.intercept)
+        observed = sample.observed if origin.censored else None
+        ties = Ties.none(len(sample)) if posterior == "ald" else Ties.of(sample.response, observed)
+        units = Units.of(ties.tamed(sample.target), design.intercept)
+        ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
+        constraints = [Constraint.of(*curve, design.gram) for curve in spec.monotone]
         design, shrinkage = units.shrinkage(prior, spec, design)
-        response = sample.response if posterior == "ald" else spread_heaps(sample.response, sample.observed)
         problem = Problem(
-            design, units.standardised(response - sample.offset), taus, shrinkage, units.sigma_prior(prior),
-            sample.weights, sample.clusters, sample.observed,
-        )  # fmt: skip
-        walks = _walks(spec, design, units) if settings.algorithm == "metropolis" else ()
-        inference = Inference(settings if method == "mcmc" else None, np.random.SeedSequence(seed), workers, walks)
-        # A borrowed curve has no one delta for a user's smoothing prior to govern.
-        result, doubts = _posterior(posterior, problem, inference, bool(borrow) and prior.smoothing is None)
-        result = make_monotone(units.restored(result), spec.monotone, design.gram)
-    doubts += (*dependent_curves(spec), *_thin_data(taus, sample), *_unconverged(taus, result))
+            design, units.standardised(sample.target), shrinkage, ties, sample.weights, sample.clusters, observed
+        )
+        if posterior == "ald":
+            walks = _walks(spec, design, units) if settings.algorithm == "metropolis" else ()
+            how = None if chains is None else Chains(chains, np.random.SeedSequence(seed), walks)
+            result, doubts = ald_posterior(problem, taus, units.sigma_prior(prior), how, workers)
+            result, process = make_monotone(units.restored(result), constraints), None
+        else:
+            # A pooled curve has no one delta for a user's smoothing prior to govern.
+            learnt = borrow and prior.smoothing is None
+            pooling: Pooling = "full" if posterior == "composite" else "learnt" if learnt else "none"
+            process, doubts = joint_posterior(problem, pooling, pools_of(spec, design), chains, seed, workers)
+            process = replace(units.restored_process(process), bounds=ties.bounds, constraints=tuple(constraints))
+            result = marginals(process, taus)
+    del problem, design  # before the rows are copied
+    state = QuantileState(spec=spec, posterior=result, origin=origin, taus=taus, kind=posterior, process=process)
+    doubts += [*dependent_curves(spec), *_thin_data(taus, sample), *state.unseen(), *_unconverged(state)]
     for doubt in doubts:
         warn(doubt)
-    origin = Origin.of(sample, weights, cluster)
-    state = QuantileState(
-        spec=spec, posterior=result, origin=origin, taus=taus, doubts=doubts, sample=sample.detached(), kind=posterior
-    )
-    return QuantileFit(state)
+    return QuantileFit(replace(state, doubts=tuple(doubts), sample=sample.detached()))
 
 
-def _posterior(kind: str, problem: Problem, inference: Inference, borrow: bool) -> tuple[Posterior, tuple[str, ...]]:
-    if kind == "ald":
-        return ald_posterior(problem, inference), ()
-    if kind == "composite":
-        return composite_posterior(problem, inference), ()
-    if problem.observed is not None and not problem.observed.all():
-        return censored_posterior(problem, inference)
-    return calibrated_posterior(problem, inference, borrow), ()
+def _check_pooling(posterior: str, prior: Prior, borrow: bool) -> None:
+    if borrow not in (True, False):
+        raise InputError(f"borrow must be True or False, not {borrow!r}.")
+    if posterior == "composite" and not borrow:
+        raise InputError(
+            'posterior="composite" pools every term across the quantiles, and borrow=False none. Choose one.'
+        )
+    if posterior != "ald" and prior.scale is not None:
+        raise InputError('Only posterior="ald" has a sigma. Leave out the prior\'s scale, or use that posterior.')
 
 
 def _checked_settings(
@@ -136,6 +143,8 @@ def _checked_settings(
     if sampling is not None and not isinstance(sampling, Sampling):
         raise InputError(f"sampling must be a semibayes.Sampling, not a {type(sampling).__name__}.")
     settings = sampling or Sampling()
+    if method == "fast" and settings != Sampling(threads=settings.threads):
+        raise InputError('method="fast" runs no chains, so of the sampling settings it takes only threads.')
     random = terms.of(RandomIntercept)
     if local := terms.of(Local):
         raise InputError(f"{local[0].name} is a least squares smoother, for fit_mean. Use s() for quantiles.")
@@ -171,20 +180,21 @@ def _thin_data(taus: tuple[float, ...], sample: Sample) -> list[str]:
         f"Too few rows for tau={tau:g}: of {rows:,.0f}, only about {rows * min(tau, 1 - tau):.1f} lie beyond that "
         "quantile. Its estimates are extrapolated and its intervals unreliable. Use a less extreme tau, or more data."
         for tau in taus
-        if rows * min(tau, 1 - tau) < _FEW_BEYOND - 1e-9
+        if rows * min(tau, 1 - tau) < FEWEST_BEYOND - 1e-9
     ]
     if 0 < sample.cluster_count < _FEW_CLUSTERS:
         doubts.append(f"With only {sample.cluster_count} clusters, the intervals are themselves uncertain.")
     return doubts
 
 
-def _unconverged(taus: tuple[float, ...], posterior: Posterior) -> list[str]:
-    if posterior.convergence is None:
+def _unconverged(fit: QuantileState) -> list[str]:
+    if (convergence := fit.posterior.convergence) is None:
         return []
+    subjects = [f" for tau={tau:g}" for tau in fit.taus] if fit.process is None else [""]
     return [
-        f"The MCMC for tau={tau:g} has not converged: the least effective sample size (ESS) is {ess:,.0f} and the "
+        f"The MCMC{subject} has not converged: the least effective sample size (ESS) is {ess:,.0f} and the "
         f"largest R-hat {rhat:.3f}, where {LEAST_ESS} or more and {MOST_RHAT} or less are wanted. Estimates may change "
         "from seed to seed. Ask for more draws with sampling=Sampling(draws=...)."
-        for tau, ess, rhat in zip(taus, posterior.convergence.ess, posterior.convergence.rhat, strict=True)
+        for subject, ess, rhat in zip(subjects, convergence.ess, convergence.rhat, strict=False)
         if not (ess >= LEAST_ESS and rhat <= MOST_RHAT)
     ]

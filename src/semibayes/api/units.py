@@ -6,8 +6,9 @@ import numpy as np
 
 from semibayes.api.priors import linear_prior, smoothing_prior
 from semibayes.design import Spec
-from semibayes.inference.posterior import Draws, GroupEffects, Joint, Posterior
+from semibayes.inference.posterior import Draws, GroupEffects, Posterior, Spread
 from semibayes.inference.priors import Shrinkage
+from semibayes.inference.process import QuantileProcess
 from semibayes.inference.robust import centre_and_spread
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.settings import Prior
@@ -52,28 +53,38 @@ class Units:
         return design, shrinkage
 
     def restored(self, posterior: Posterior) -> Posterior:
-        spread, constant = self.spread, np.eye(1, posterior.mean.shape[1])[0]
-        draws, groups, joint, errors = posterior.draws, posterior.groups, posterior.joint, posterior.spread
+        spread, shift = self.spread, self.centre * np.eye(1, posterior.mean.shape[1])[0]
+        draws, groups = posterior.draws, posterior.groups
         if draws is not None:
-            draws = Draws(
-                draws.coefficients * spread + self.centre * constant,
-                None if draws.delta2 is None else draws.delta2 * spread**2,
-                None if draws.sigma is None else draws.sigma * spread,
-            )
+            assert draws.delta2 is not None and draws.sigma is not None
+            draws = Draws(draws.coefficients * spread + shift, draws.delta2 * spread**2, draws.sigma * spread)
         if groups is not None:
             groups = GroupEffects(groups.mean * spread, groups.blocks * spread**2, groups.covariance * spread**2)
-        if joint is not None:
-            joint = Joint(joint.correlation, joint.own * spread, joint.shared * spread)
-        if errors is not None:
-            shift, (low, high) = float(np.log(spread)), errors.limits
-            errors = replace(errors, log_scale=errors.log_scale + shift * constant, limits=(low + shift, high + shift))
         return replace(
             posterior,
-            mean=posterior.mean * spread + self.centre * constant,
+            mean=posterior.mean * spread + shift,
             covariance=posterior.covariance * spread**2,
             delta2=posterior.delta2 * spread**2,
             draws=draws,
             groups=groups,
-            joint=joint,
-            spread=errors,
+            spread=self._restored_spread(posterior.spread),
         )
+
+    def restored_process(self, process: QuantileProcess) -> QuantileProcess:
+        spread, chains, groups = self.spread, process.chains, process.groups
+        return replace(
+            process,
+            offset=process.offset * spread + self.centre * np.eye(1, len(process.offset))[0],
+            directions=process.directions * spread,
+            delta2=process.delta2 * spread**2,
+            chains=chains and replace(chains, delta2=chains.delta2 * spread**2),
+            groups=groups and replace(groups, mean=groups.mean * spread, blocks=groups.blocks * spread**2),
+            spread=self._restored_spread(process.spread),
+        )
+
+    def _restored_spread(self, errors: Spread | None) -> Spread | None:
+        if errors is None:
+            return None
+        shift, (low, high) = float(np.log(self.spread)), errors.limits
+        log_scale = errors.log_scale + shift * np.eye(1, len(errors.log_scale))[0]
+        return replace(errors, log_scale=log_scale, limits=(low + shift, high + shift))

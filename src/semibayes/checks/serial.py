@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from semibayes.checks.bins import equal_cells
 from semibayes.checks.findings import FALSE_ALARMS, Finding, judged
 from semibayes.checks.scores import Evidence
+from semibayes.inference.robust import kaplan_meier
 
 _HARMLESS = 0.05
 _HARMLESS_BETWEEN_BLOCKS = 0.1
@@ -60,8 +61,8 @@ def _censored_scores(residuals: np.ndarray, observed: np.ndarray, tau: float) ->
 
     Late entrants are censored early, so any fixed value would make neighbours look alike.
     """
-    order, passed = np.lexsort((~observed, residuals)), np.empty(len(residuals))
-    passed[order] = np.minimum(1 - np.cumprod(1 - observed[order] / np.arange(len(order), 0, -1)), tau)
+    (order, shares), passed = kaplan_meier(residuals, observed, np.ones(len(residuals))), np.empty(len(residuals))
+    passed[order] = np.minimum(shares.cumsum(), tau)
     return (residuals < 0) * np.where(observed, 1, (tau - passed) / (1 - passed)) - tau
 
 

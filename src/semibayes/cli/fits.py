@@ -85,8 +85,10 @@ def quantile(
     *,
     tau: Annotated[list[str], _model("The quantiles, such as 0.1,0.5,0.9.", "LIST")] = ["0.5"],  # noqa: B006
     posterior: Annotated[str, _model("calibrated, ald (Yang & Huang's) or composite.", "NAME")] = "calibrated",
-    method: Annotated[str, _model("mcmc, or fast for a Gaussian approximation.", "NAME")] = "mcmc",
-    borrow: Annotated[bool, _model("Take the curves' shapes from the whole sample.")] = True,
+    method: Annotated[
+        str | None, _model("fast or mcmc. The default is fast, but mcmc for ald or with sampling options.", "NAME")
+    ] = None,
+    borrow: Annotated[bool, _model("Pool each term across quantiles, as far as the data support.")] = True,
     rows: SampleColumns,
     output: Output,
     slopes: SlopePrior,

@@ -1,7 +1,7 @@
 """Monotone curves: each draw's spline coefficients are moved to the nearest ordered ones, after all else is done."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,25 +10,45 @@ from semibayes.inference.posterior import Posterior, draws_of
 _MOST_WIDENING = 1.3  # more would tilt a curve that is flat throughout
 
 
-def make_monotone(posterior: Posterior, curves: Sequence[tuple[slice, int]], gram: np.ndarray) -> Posterior:
-    """`curves` has each one's raw columns, and 1 if it rises or -1 if it falls. `gram` is the design's.
+@dataclass(frozen=True)
+class Constraint:
+    """The raw coefficients from `first` on must rise, or with a `sign` of -1 fall."""
 
-    The projection weighs each coefficient by the rows under its function, so a centred curve stays centred.
-    """
-    if not curves:
+    first: int
+    sign: int
+    weights: np.ndarray  # the rows under each one's function, so that a centred curve stays centred
+
+    @classmethod
+    def of(cls, columns: slice, sign: int, gram: np.ndarray) -> "Constraint":
+        weights = gram[columns, columns].sum(axis=1)
+        return cls(columns.start, sign, weights + 1e-12 * weights.max())
+
+
+def make_monotone(posterior: Posterior, constraints: Sequence[Constraint]) -> Posterior:
+    if not constraints:
         return posterior
     draws = draws_of(posterior)
-    before = draws.coefficients.reshape(len(posterior.mean), -1, posterior.mean.shape[1])
-    after, mean, covariance = before.copy(), posterior.mean.copy(), posterior.covariance.copy()
-    for columns, sign in curves:
-        weights = gram[columns, columns].sum(axis=1)
-        for values in after:
-            values[:, columns] = sign * _rising(sign * values[:, columns], weights + 1e-12 * weights.max())
-        mean[:, columns] = after[:, :, columns].mean(axis=1)
-    for matrix, old, new in zip(covariance, before, after, strict=True):
-        matrix += np.cov(new.T, bias=True) - np.cov(old.T, bias=True)
-    draws = replace(draws, coefficients=after.reshape(draws.coefficients.shape))
-    return replace(posterior, mean=mean, covariance=covariance, draws=draws)
+    after = np.array([projected(some, constraints) for some in draws.coefficients])
+    mean, covariance = posterior.mean.copy(), posterior.covariance.copy()
+    for index, pair in enumerate(zip(draws.coefficients, after, strict=True)):
+        old, new = (values.reshape(-1, mean.shape[1]) for values in pair)
+        mean[index] += (new - old).mean(axis=0)
+        covariance[index] += np.cov(new.T, bias=True) - np.cov(old.T, bias=True)
+    return replace(posterior, mean=mean, covariance=covariance, draws=replace(draws, coefficients=after))
+
+
+def projected(draws: np.ndarray, constraints: Sequence[Constraint]) -> np.ndarray:
+    """One posterior's draws, on any leading axes, made to keep the constraints."""
+    return ordered(draws, constraints, _rising)
+
+
+def ordered(draws: np.ndarray, constraints: Sequence[Constraint], rising: Callable | None = None) -> np.ndarray:
+    """Each draw, moved to the nearest one that keeps the constraints."""
+    out = draws.reshape(-1, draws.shape[-1]).copy()
+    for one in constraints:
+        columns = slice(one.first, one.first + len(one.weights))
+        out[:, columns] = one.sign * (rising or _pool_violators)(one.sign * out[:, columns], one.weights)
+    return out.reshape(draws.shape)
 
 
 def _rising(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:

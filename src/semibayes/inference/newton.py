@@ -42,8 +42,8 @@ class Likelihood(Protocol):
     def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
         """The gradient, and the curvature to take step number `index` by."""
 
-    def advance(self, step: Step) -> float:
-        """Move by the step or by a share of it, and return that share."""
+    def advance(self, step: Step) -> np.ndarray:
+        """Move by the step, or by as much of it as is safe, and return the move."""
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         """Whether to stop, given the largest move of a smoothing parameter."""
@@ -86,7 +86,7 @@ def solve(
         (gradient, curvature), lam = likelihood.derivatives(index), prior.precision(log_delta)
         precision, gradient = Precision(curvature, lam), gradient - lam * (mean - prior.mean)
         step = Step(index, mean, precision.solve(gradient), gradient, prior.mean, lam, precision)
-        mean = mean + likelihood.advance(step) * step.direction
+        mean = mean + likelihood.advance(step)
         move = prior.update(log_delta, mean, precision, search and index == 1)
         if settled := likelihood.settled(step, float(np.abs(move).max(initial=0))):
             break

@@ -22,6 +22,14 @@ class GroupEffects:
     mean: np.ndarray  # (tau, effect)
     blocks: np.ndarray  # (tau, group, column, column): the covariance of each group's effects
     covariance: np.ndarray  # (tau, effect, width), with the coefficients
+    #: If given, `covariance` has one entry for all the quantiles, and is to be multiplied by each one's of these.
+    links: np.ndarray | None = None  # (tau, width, width)
+
+    def cross(self, index: int, effects: np.ndarray) -> np.ndarray:
+        """The covariance of some of the effects with one quantile's coefficients."""
+        return (
+            self.covariance[index, effects] if self.links is None else self.covariance[0, effects] @ self.links[index]
+        )
 
     @property
     def variance(self) -> np.ndarray:
@@ -30,7 +38,7 @@ class GroupEffects:
 
 @dataclass(frozen=True)
 class Joint:
-    """How the errors at different quantiles go together, up to each one's own size.
+    """How the errors of separate fits go together, up to each one's own size. Only fits saved in format 1 have it.
 
     Between quantiles s and t the covariance is `correlation[s, t] * own[s] @ own[t].T + shared[s] @ shared[t].T`.
     """
@@ -96,5 +104,9 @@ def draws_of(posterior: Posterior) -> Draws:
         return posterior.draws
     moments = enumerate(zip(posterior.mean, posterior.covariance, strict=True))
     draws = np.array([normal_draws(mean, covariance, 4000, seed) for seed, (mean, covariance) in moments])
-    # Mirrored pairs go to different chains, so that each chain is an independent sample.
-    return Draws(draws.reshape(len(draws), 1000, 4, -1).swapaxes(1, 2))
+    return Draws(np.array([in_chains(some) for some in draws]))
+
+
+def in_chains(draws: np.ndarray) -> np.ndarray:
+    """Four chains. Mirrored pairs go to different ones, so that each is an independent sample."""
+    return draws.reshape(-1, 4, draws.shape[1]).swapaxes(0, 1)

@@ -27,3 +27,10 @@ def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     low, centre, high = quantiles(some, np.array([0.1, 0.5, 0.9]))
     spread = (high - low) / 2.563
     return float(centre), float(spread if spread > 0 else np.abs(values - centre).mean())
+
+
+def kaplan_meier(values: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts right-censored values, and in that order, the share of their law at each."""
+    order = np.lexsort((~observed, values))
+    hazards = (weights * observed)[order] / np.cumsum(weights[order][::-1])[::-1]
+    return order, -np.diff(np.cumprod(1 - hazards), prepend=1.0)

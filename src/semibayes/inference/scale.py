@@ -13,6 +13,7 @@ from semibayes.linalg.precision import Curvature
 
 _OUTLIER = 4.0  # a residual counts as at most this many of its row's scales
 _FLOOR = 0.005  # of the typical residual, so that a stretch of exact fits does not get a scale of zero
+_MOST_STEPS = 12
 _FIRST_DELTA = 8.0  # standard errors: the search starts above the prior's mode near zero
 _SETTLED_GAIN, _SETTLED_SMOOTHING = 0.2, 0.15  # loose, as a scale only sets the width of bands
 LEVELS = 1 / (1 + np.exp(-np.linspace(-15, 15, 601)))
@@ -21,8 +22,6 @@ LEVELS = 1 / (1 + np.exp(-np.linspace(-15, 15, 601)))
 @dataclass(frozen=True)
 class Scale:
     coefficients: np.ndarray
-    log_delta: np.ndarray
-    lam: np.ndarray  # the prior precision of each coordinate
     rows: np.ndarray  # each row's scale: about its mean absolute residual
 
 
@@ -43,28 +42,22 @@ class ScaleModel:
         penalties = design.shrinking(np.arange(design.size) > 0)
         self._prior = Shrinkage.inverse_gamma(penalties, 0.5, 1e-3 / len(design))
 
-    def fit(self, residuals: np.ndarray, start: Scale | None = None, passes: int = 12) -> Scale:
+    def fit(self, residuals: np.ndarray) -> Scale:
         """Fisher scoring of a gamma regression for the absolute residuals, whose weights never change."""
         design, prior, sizes = self.design, self._prior, np.abs(residuals)
         typical = np.minimum(
             sizes, quantiles(sizes[thinned(len(sizes))], np.array([1 - (1 - self._tied) / 20]))[0] or np.inf
         ).mean()
         sizes = np.maximum(sizes, self._floor * typical)
-        if start is None:
-            coefficients = np.log(typical) * np.eye(1, design.size)[0]
-            log_delta = np.full(len(prior.power), np.log(_FIRST_DELTA / np.sqrt(len(design))))
-        else:
-            coefficients, log_delta = start.coefficients, start.log_delta
+        coefficients = np.log(typical) * np.eye(1, design.size)[0]
+        log_delta = np.full(len(prior.power), np.log(_FIRST_DELTA / np.sqrt(len(design))))
         likelihood = _GammaLikelihood(design, self._curvature, self._weights, sizes, self._floor * typical)
         likelihood.move_to(coefficients)
-        found = solve(likelihood, prior, coefficients, log_delta, passes)
-        return Scale(found.mean, found.log_delta + found.move, found.step.prior_precision, likelihood.scales)
+        found = solve(likelihood, prior, coefficients, log_delta, _MOST_STEPS)
+        return Scale(found.mean, likelihood.scales)
 
-    def spread(self, scale: Scale, residuals: np.ndarray, least_rows: int = 0) -> Spread:
-        rows = thinned(len(residuals), max(least_rows, 200_000))
-        errors = quantiles(
-            residuals[rows] / scale.rows[rows], LEVELS, None if self._weights is None else self._weights[rows]
-        )
+    def spread(self, scale: Scale, errors: np.ndarray) -> Spread:
+        """`errors` are the standardised errors' quantiles at LEVELS."""
         limits = float(np.log(scale.rows.min())), float(np.log(scale.rows.max()))
         return Spread(self.design.basis @ scale.coefficients, limits, LEVELS, errors)
 
@@ -84,19 +77,19 @@ class _GammaLikelihood:
         self.scales = np.exp(np.clip(self.design.times(coefficients), np.log(self.least), np.log(self.sizes.max())))
 
     def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
-        scores, information = scale_scores(self.sizes / self.scales)
+        scores, information = _scores(self.sizes / self.scales)
         gradient = self.design.transpose_times(scores if self.weights is None else scores * self.weights)
         return gradient, self.curvature.scaled(information)
 
-    def advance(self, step: Step) -> float:
+    def advance(self, step: Step) -> np.ndarray:
         self.move_to(step.mean + step.direction)
-        return 1.0
+        return step.direction
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         return step.gain < _SETTLED_GAIN and smoothing_change < _SETTLED_SMOOTHING
 
 
-def scale_scores(sizes: np.ndarray) -> tuple[np.ndarray, float]:
+def _scores(sizes: np.ndarray) -> tuple[np.ndarray, float]:
     """The log scale's scores at standardised absolute residuals, and the information in one row."""
     clipped = np.minimum(sizes, _OUTLIER)
     mean = clipped.mean()

@@ -33,6 +33,12 @@ class Groups:
         columns = tuple(column[rows] if isinstance(column, np.ndarray) else column for column in self.columns)
         return replace(self, codes=self.codes[rows], columns=columns)
 
+    def compact(self) -> tuple["Groups", np.ndarray]:
+        """With only the groups that have rows, and the positions of their effects among all."""
+        present, codes = np.unique(self.codes, return_inverse=True)
+        effects = (len(self.columns) * present[:, None] + np.arange(len(self.columns))).ravel()
+        return Groups(codes.astype(np.int32), len(present), self.columns), effects
+
     def times(self, effects: np.ndarray) -> Any:
         """Z u"""
         return sum(column * part[self.codes] for column, part in self._by_column(effects))

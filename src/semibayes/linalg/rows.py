@@ -52,6 +52,22 @@ class RowMatrix:
     def transpose_times(self, scores: np.ndarray) -> np.ndarray:
         return reduce(np.add, over_rows(len(self), lambda at: self.take(at).sums(scores[at], _ONE_GROUP, 1)[0]))
 
+    def times_columns(self, matrix: np.ndarray) -> np.ndarray:
+        """D B, for a B with a few columns."""
+        out = np.empty((len(self), _whole_quads(matrix.shape[1])))
+        wide = np.zeros((self.width + _OVERHANG, out.shape[1]))
+        wide[: self.width, : matrix.shape[1]] = matrix
+        _times_columns(self.values, self.starts, wide, out)
+        return out[:, : matrix.shape[1]]
+
+    def transpose_times_columns(self, scores: np.ndarray) -> np.ndarray:
+        """D'S, for an S with a few columns."""
+        wide = np.zeros((len(self), _whole_quads(scores.shape[1])))
+        wide[:, : scores.shape[1]] = scores
+        out = np.zeros((self.width + _OVERHANG, wide.shape[1]))
+        _sum_columns(self.values, self.starts, wide, out)
+        return out[: self.width, : scores.shape[1]]
+
     def sums(self, scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """D's within each of `count` groups, as a (count, width) matrix."""
         out = np.zeros((count, self.width + _OVERHANG))
@@ -69,11 +85,22 @@ class RowMatrix:
         half = reduce(np.add, over_rows(len(self), part))[: self.width, : self.width]
         return half + half.T
 
+    def grams(self, weights: np.ndarray) -> np.ndarray:
+        """D' diag(w) D for each column w of `weights`. Rows of weight zero cost next to nothing."""
+        out = np.zeros((weights.shape[1], self.width + _OVERHANG, self.width + _OVERHANG))
+        for column, half in zip(np.ascontiguousarray(weights.T), out, strict=True):
+            _half_gram(self.values, self.starts, column, half)
+        return (out + out.swapaxes(1, 2))[:, : self.width, : self.width]
+
     def row_variances(self, covariance: np.ndarray) -> np.ndarray:
         """The diagonal of D V D', for a symmetric V."""
         out, matrix = np.empty(len(self)), self.padded(covariance, axes=2)
         over_rows(len(self), lambda at: _row_variances(self.values[at], self.starts[at], matrix, out[at]))
         return out
+
+
+def _whole_quads(count: int) -> int:
+    return -(-count // 4) * 4
 
 
 @inline
@@ -97,6 +124,33 @@ def add_row(values: np.ndarray, starts: np.ndarray, row: int, factor: float, vec
 def _times(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, groups: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(starts)):
         out[row] = row_dot(values, starts, row, matrix, groups[row] * matrix.shape[1] if len(groups) else 0)
+
+
+@kernel
+def _times_columns(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    width = matrix.shape[1]
+    for row in range(len(starts)):
+        for column in range(0, width, 4):
+            even = odd = splat(0.0)
+            for run in range(starts.shape[1]):
+                at = starts[row, run] * width + column
+                even = madd(splat(values[row, run, 0]), load(matrix, at), even)
+                odd = madd(splat(values[row, run, 1]), load(matrix, at + width), odd)
+                even = madd(splat(values[row, run, 2]), load(matrix, at + 2 * width), even)
+                odd = madd(splat(values[row, run, 3]), load(matrix, at + 3 * width), odd)
+            store(out, row * width + column, madd(even, splat(1.0), odd))
+
+
+@kernel
+def _sum_columns(values: np.ndarray, starts: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    width = out.shape[1]
+    for row in range(len(starts)):
+        for run in range(starts.shape[1]):
+            for lane in range(4):
+                value, top = splat(values[row, run, lane]), (starts[row, run] + lane) * width
+                for column in range(0, width, 4):
+                    at = top + column
+                    store(out, at, madd(value, load(scores, row * width + column), load(out, at)))
 
 
 @kernel

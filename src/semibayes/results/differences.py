@@ -8,24 +8,26 @@ import pandas as pd
 from semibayes.errors import InputError
 from semibayes.inference.posterior import Joint
 from semibayes.results.curves import curve_points
-from semibayes.results.estimates import Estimates, critical_value
+from semibayes.results.estimates import Estimates, combine, critical_value
 from semibayes.results.state import QuantileState
 
 
 def difference(
     fit: QuantileState, first: float, second: float, curve: str | None, at: Any, level: float
 ) -> pd.DataFrame:
-    posterior, pair = fit.posterior, [fit.position(first), fit.position(second)]
-    if pair[0] == pair[1]:
-        raise InputError("A difference needs two different quantiles.")
-    if posterior.joint is None:
-        raise InputError(
-            'Differences between quantiles need posterior="calibrated", which has their joint uncertainty.'
-        )
     matrix, labels = fit.spec.linear_map, {"term": np.array(fit.spec.linear_names, object)}
     if curve is not None:
         points = curve_points(fit.spec, curve, at)
         matrix, labels = points.matrix(), points.labels
+    if fit.at([first]).taus == fit.at([second]).taus:
+        raise InputError("A difference needs two different quantiles.")
+    if fit.process is not None:
+        return combine(fit.process.difference(first, second), matrix, level).table({}, labels)
+    posterior, pair = fit.posterior, [fit.position(first), fit.position(second)]
+    if posterior.joint is None:
+        raise InputError(
+            'Differences between quantiles need posterior="calibrated", which has their joint uncertainty.'
+        )
     variances = ((matrix @ posterior.covariance[pair]) * matrix).sum(axis=(0, 2))
     variance = variances * _share_left(posterior.joint, pair, matrix)
     change = matrix @ (posterior.mean[pair[1]] - posterior.mean[pair[0]])

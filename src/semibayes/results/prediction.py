@@ -1,6 +1,7 @@
 """The fitted quantiles or mean at new rows, a bounded number of rows at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
 from semibayes.formula import Call, Variable
 from semibayes.inference.posterior import Posterior, Spread
+from semibayes.inference.process import QuantileProcess
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.rows import RowMatrix
 from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws
@@ -57,20 +59,38 @@ def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool 
         span = slice(start, start + _CHUNK)
         values = {label: column[span] for label, column in new.values.items()}
         rows = spec.layout.rows(values, len(positions[span]))
-        part = Estimates.symmetric(*_moments(posterior, rows, spec.layout.groups(values)), critical).values
-        if level is not None and posterior.exact_draws and posterior.draws is not None:
-            dense = rows.dense()
-            for index, draws in enumerate(posterior.draws.coefficients):
-                part[2:, index] = interval_of_draws(dense, draws.reshape(-1, rows.width), level)
+        mean, variance = _moments(posterior, rows, groups := spec.layout.groups(values))
         shift = new.offset[span] if isinstance(new.offset, np.ndarray) else new.offset
-        if isinstance(fit, QuantileState) and posterior.groups is not None:
-            shift = shift + _population_shift(spec, posterior, fit.taus, rows, values)
-        part[[0, 2, 3]] += shift
-        if ordered and part.shape[1] > 1:
-            part[1] = np.take_along_axis(part[1], part[0].argsort(axis=0), axis=0)
-            part[[0, 2, 3]] = np.sort(part[[0, 2, 3]], axis=1)
+        if isinstance(fit, QuantileState) and fit.process is not None and ordered:
+            estimates = _rearranged(fit, fit.process, rows, groups, values) + shift
+            part = Estimates.symmetric(estimates, variance, critical).values
+            part[[0, 2, 3]] = np.clip(part[[0, 2, 3]], *fit.process.bounds)
+        else:
+            part = Estimates.symmetric(mean, variance, critical).values
+            if level is not None and posterior.exact_draws and posterior.draws is not None:
+                dense = rows.dense()
+                for index, draws in enumerate(posterior.draws.coefficients):
+                    part[2:, index] = interval_of_draws(dense, draws.reshape(-1, rows.width), level)
+            if isinstance(fit, QuantileState) and posterior.groups is not None:
+                shift = shift + _population_shift(spec, posterior, fit.taus, rows, values)
+            part[[0, 2, 3]] += shift
+            if ordered and part.shape[1] > 1:  # separate fits can only be sorted, each column apart
+                part[1] = np.take_along_axis(part[1], part[0].argsort(axis=0), axis=0)
+                part[[0, 2, 3]] = np.sort(part[[0, 2, 3]], axis=1)
         out[:, positions[span]] = part.transpose(0, 2, 1)
     return out
+
+
+def _rearranged(
+    fit: QuantileState, process: QuantileProcess, rows: RowMatrix, groups: Groups, values: Values
+) -> np.ndarray:
+    """(tau, row). Each row's quantiles are put in order over the whole grid, whichever of them are asked for."""
+    quantiles, effects = rows.times_columns(process.level_means.T), 0.0
+    if process.groups is not None:
+        middle = replace(fit.posterior, delta2=np.median(process.delta2, axis=2))
+        quantiles = quantiles + _population_shift(fit.spec, middle, tuple(process.levels), rows, values).T
+        effects = groups.times(process.groups.mean)
+    return process.weights(fit.taus) @ np.sort(quantiles, axis=1).T + effects
 
 
 def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
@@ -119,7 +139,8 @@ def _moments(posterior: Posterior, rows: RowMatrix, groups: Groups) -> tuple[np.
     if (effects := posterior.groups) is not None:
         mean += [groups.times(own) for own in effects.mean]
         variance += [groups.row_variances(own) for own in effects.blocks]
-        variance += [2 * groups.row_covariances(rows, own) for own in effects.covariance]
+        present, chosen = groups.compact()
+        variance += [2 * present.row_covariances(rows, effects.cross(index, chosen)) for index in range(len(mean))]
     return mean, variance
 
 

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from semibayes.design import build
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import quantiles, thinned
-from semibayes.inference.scale import ScaleModel, standard_shape
+from semibayes.inference.scale import LEVELS, ScaleModel, standard_shape
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.results.observed import Observed, moments, subset
 from semibayes.results.prediction import row_scales
@@ -53,7 +53,7 @@ def _residual_spread(fit: MeanState) -> Spread:
 
     def fitted(kept: np.ndarray) -> Spread:
         scales = ScaleModel(design.take(kept), weights[kept])
-        return scales.spread(scales.fit(residuals[kept]), residuals[kept])
+        return scales.spread(scales.fit(residuals[kept]), np.zeros_like(LEVELS))  # the errors' law comes last
 
     # Folds by rank do not depend on the rows' order, and each has its share of the large residuals.
     folds, errors = np.abs(residuals).argsort().argsort() % _FOLDS, residuals.copy()

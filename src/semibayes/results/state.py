@@ -7,10 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from semibayes.design import Sample, Spec, training_sample
-from semibayes.errors import InputError, listing
+from semibayes.errors import InputError, listing, warn
 from semibayes.inference.posterior import Posterior
+from semibayes.inference.process import QuantileProcess
 from semibayes.inference.records import BayesRecord, LocalRecord, Noise, TestRecord
 from semibayes.settings import checked_taus
+
+_FEW_UNSEEN = 0.05
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class QuantileState(FitState):
     estimand = "quantiles"
     taus: tuple[float, ...]  # rising
     kind: str  # the `posterior` argument
+    process: QuantileProcess | None = None  # without it, the quantiles are separate fits, and there are no others
 
     @property
     def keys(self) -> dict[str, tuple[float, ...]]:
@@ -83,8 +87,28 @@ class QuantileState(FitState):
     def at(self, tau: Any) -> Self:
         if tau is None:
             return self
+        if self.process is not None:
+            taus = checked_taus(tau)
+            shown = replace(self, taus=taus, posterior=marginals(self.process, taus))
+            for doubt in shown.unseen():
+                if doubt not in self.doubts:
+                    warn(doubt)
+            return shown
         chosen = [self.position(value) for value in checked_taus(tau)]
         return replace(self, taus=tuple(self.taus[index] for index in chosen), posterior=self.posterior.take(chosen))
+
+    def unseen(self) -> list[str]:
+        """Doubts about quantiles that lie, for some rows, beyond the last event."""
+        if self.process is None:
+            return []
+        return [
+            f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: there it "
+            "lies beyond the last event, and the fit is an extrapolation. Use a lower tau."
+            for tau, share in zip(
+                self.taus, (self.process.weights(self.taus) @ self.process.unseen).clip(0, 1), strict=True
+            )
+            if share > _FEW_UNSEEN
+        ]
 
     def position(self, tau: float) -> int:
         for index, fitted in enumerate(self.taus):
@@ -121,3 +145,13 @@ class MeanState(FitState):
         if tau is not None:
             raise InputError(f"tau={tau!r} was not fitted. This is a mean fit.")
         return self
+
+
+def marginals(process: QuantileProcess, taus: tuple[float, ...]) -> Posterior:
+    if taus[-1] > process.highest:
+        raise InputError(
+            f"The quantile tau={next(tau for tau in taus if tau > process.highest):g} cannot be estimated: with this "
+            f"much censoring it lies beyond the last event for most rows. The data reach no further than about "
+            f"tau={process.highest:.2f}."
+        )
+    return process.at(taus)

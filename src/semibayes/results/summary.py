@@ -13,9 +13,9 @@ from semibayes.results.state import FitState, MeanState, QuantileState
 from semibayes.terms import Curve, RandomBlock
 
 _POSTERIORS = {
-    "calibrated": "calibrated, so that intervals cover",
+    "calibrated": "quasi-posterior of the quantiles' estimating equations",
     "ald": "asymmetric Laplace (Yang & Huang 2025), not calibrated",
-    "composite": "composite: slopes and curves common to all quantiles, calibrated",
+    "composite": "composite: slopes and curves common to all quantiles",
 }
 
 
@@ -47,6 +47,8 @@ def _of_quantiles(fit: QuantileState) -> Printout:
         )
     quantiles = ", ".join(f"{tau:g}" for tau in fit.taus)
     facts = [("Quantiles", quantiles), ("Posterior", _POSTERIORS[fit.kind]), ("Method", method)]
+    if fit.process is not None and (masses := [f"{bound:g}" for bound in fit.process.bounds if np.isfinite(bound)]):
+        facts.append(("Point mass", f"at {' and '.join(masses)}, beyond which no quantile is predicted"))
     return Printout("Bayesian quantile regression", tuple(facts))
 
 

@@ -1,12 +1,15 @@
 """Format version 2, as docs/saving.md sets it out: a fit's state to a document of plain values and arrays, and back."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from semibayes.design import Spec
 from semibayes.design.layout import Layout
+from semibayes.inference.monotone import Constraint
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Joint, Posterior, Spread
+from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, SharedEffects
 from semibayes.inference.records import BayesRecord, Belief, LocalRecord, Noise, Risk, TestRecord
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
 from semibayes.storage.fields import Reader, Section
@@ -17,6 +20,35 @@ _ORIGIN = Section(
     Origin, rows=int, incomplete=int, censored=int, weights=str | None, cluster=str | None, cluster_count=int,
     response_mean=float,
 )  # fmt: skip
+_SPREAD = Section(Spread, log_scale="column", limits=tuple, levels="share", errors="share", group_shape="? share")
+_PROCESS = Section(
+    QuantileProcess,
+    levels="level",
+    errors="level",
+    offset="column",
+    directions="column direction",
+    index="theta",
+    shapes="level theta",
+    mean="theta",
+    covariance="theta theta",
+    delta2="source penalty rank",
+    edf="level coordinate",
+    highest=float,
+    unseen="level",
+    t_df=float | None,
+    chains=Section(
+        Chains,
+        theta="chain draw theta",
+        delta2="source chain draw sampled",
+        convergence=Section(Convergence, ess="one", rhat="one"),
+    ),
+    groups=Section(
+        SharedEffects, mean="effect", blocks="group slot slot", regression="effect column", location="theta"
+    ),
+    spread=_SPREAD,
+    bounds=tuple,
+    constraints=[Section(Constraint, first=int, sign=int, weights=np.ndarray)],
+)
 _POSTERIOR = Section(
     Posterior,
     mean="series column",
@@ -36,11 +68,11 @@ _POSTERIOR = Section(
         GroupEffects, mean="series effect", blocks="series group slot slot", covariance="series effect column"
     ),
     joint=Section(Joint, correlation="series series", own="series column own", shared="series column shared"),
-    spread=Section(Spread, log_scale="column", limits=tuple, levels="share", errors="share", group_shape="? share"),
+    spread=_SPREAD,
 )
 _RISK = Section(Risk, profile="slope slope", bayes="slope slope")
 _MODELS = {
-    "quantile": Section(QuantileState, taus=tuple, kind=str),
+    "quantile": Section(QuantileState, taus=tuple, kind=str, process=_PROCESS),
     "mean": Section(
         MeanState,
         noise=Section(
@@ -66,13 +98,14 @@ _MODELS = {
 
 def document(fit: FitState) -> dict[str, Any]:
     model = next(name for name, section in _MODELS.items() if isinstance(fit, section.record))
+    own = _MODELS[model].write(fit) or {}
     return {
         "model": model,
         "design": _design_document(fit.spec),
         "origin": _ORIGIN.write(fit.origin),
         "doubts": fit.doubts,
-        "posterior": _POSTERIOR.write(fit.posterior),
-        model: _MODELS[model].write(fit),
+        "posterior": None if own.get("process") else _POSTERIOR.write(fit.posterior),
+        model: own,
     }
 
 
@@ -81,14 +114,18 @@ def state(document: dict[str, Any]) -> FitState:
     reader, model = Reader(), document["model"]
     spec = _spec(document["design"], reader)
     reader.expect(series=len(document["quantile"]["taus"]) if model == "quantile" else 1, test=3)
+    reader.expect(one=1, rank=len(DELTA_LEVELS))
+    origin = _ORIGIN.read(document["origin"], reader, "origin")
     posterior = _POSTERIOR.read(document["posterior"], reader, "posterior")
+    common = {"spec": spec, "posterior": posterior, "origin": origin, "doubts": document["doubts"]}
+    fit = _MODELS[model].read(document[model], reader, model, **common)
+    if posterior is None:
+        fit = replace(fit, posterior=(posterior := fit.process.at(fit.taus)))
     if (posterior.groups is None) != ("group" not in reader.expected):
         raise ValueError("its groups' effects do not match its formula")
     if any(curve.coordinates[1] > posterior.edf.shape[1] for curve in spec.curves):
         raise ValueError("its curves have more coordinates than its posterior")
-    origin = _ORIGIN.read(document["origin"], reader, "origin")
-    common = {"spec": spec, "posterior": posterior, "origin": origin, "doubts": document["doubts"]}
-    return _MODELS[model].read(document[model], reader, model, **common)
+    return fit
 
 
 def _design_document(spec: Spec) -> dict[str, Any]:

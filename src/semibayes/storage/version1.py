@@ -14,7 +14,7 @@ def migrated(tree: dict[str, Any]) -> dict[str, Any]:
     if (groups := posterior["groups"]) is not None:
         groups["blocks"] = groups["variance"][..., None, None]
     common = {"origin": fit["origin"], "doubts": fit["doubts"], "posterior": posterior}
-    return {"model": model, "design": _design(fit["spec"]), model: fit} | common
+    return {"model": model, "design": _design(fit["spec"]), model: fit | {"process": None}} | common
 
 
 def _plain(node: Any) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from semibayes.errors import InputError
 from semibayes.inference.mcmc.diagnostics import ess_and_rhat
-from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.workers import Workers
 from semibayes.settings import Sampling
 
@@ -60,15 +59,19 @@ class Run:
 
 def run_chains(
     samplers: Sequence[Sampler],
-    design: DesignMatrix,
+    basis: np.ndarray,
+    stored: int,
     settings: Sampling,
     seed: np.random.SeedSequence,
     workers: Workers,
 ) -> list[Run]:
-    """Each sampler's chains, all equally long. Convergence is judged on the raw coefficients, delta^2 and sigma."""
+    """Each sampler's chains, all equally long. A draw is kept as `stored` numbers.
+
+    Convergence is judged on delta^2, sigma, and `basis` times the first coordinates.
+    """
     warmup = samplers[0].warmup if settings.warmup is None else settings.warmup
     first = settings.draws or max(samplers[0].draws * 4 // settings.chains, samplers[0].draws // 2)
-    stored_a_draw = len(samplers) * settings.chains * (design.rows.width + design.groups.size)
+    stored_a_draw = len(samplers) * settings.chains * stored
     if first * stored_a_draw > MOST_STORED:
         raise InputError(f"These draws would hold {first * stored_a_draw:,} numbers; the limit is {MOST_STORED:,}.")
     owners = [sampler for sampler in samplers for _ in range(settings.chains)]
@@ -84,7 +87,7 @@ def run_chains(
 
     def judge(index: int) -> Run:
         mine = kept[index * settings.chains : (index + 1) * settings.chains]
-        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), design.basis)
+        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), basis)
 
     made, more, longest = (
         0,

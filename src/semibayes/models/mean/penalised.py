@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semibayes.inference.newton import solve
+from semibayes.inference.gaussian import penalised_least_squares
 from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.precision import Curvature, Precision
-from semibayes.models.mean.gaussian import GaussianLikelihood
 from semibayes.models.mean.system import Observations
 
 _LEAST_CLUSTER_SIZE = 2  # on average; smaller clusters hardly matter to the smoothing
-_MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -68,12 +66,6 @@ def joined(first: Shrinkage, size: int, second: Shrinkage) -> Shrinkage:
 
 
 def _marginal_mode(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
-    spread = float(rows.weights @ (rows.y - rows.weights @ rows.y / len(rows.y)) ** 2) / len(rows.y)
-    log_delta = np.full(len(shrinkage.penalties), 0.5 * np.log(spread) - 1)
-    # Later fits are departures from this one, so that their sums of squares do not cancel.
-    first = Precision(curvature, spread * shrinkage.precision(log_delta))
-    start = first.solve(design.transpose_times(rows.weights * rows.y))
-    likelihood = GaussianLikelihood(design, curvature, rows, start, spread)
-    found = solve(likelihood, shrinkage, start, log_delta, _MOST_STEPS, search=True)
+    found, likelihood = penalised_least_squares(design, curvature, rows.y, rows.weights, shrinkage)
     ridge, inflation = likelihood.noise * found.step.prior_precision, np.full(design.size, rows.design_effect)
     return Penalised(found.mean, ridge, found.log_delta, likelihood.variance, inflation, found.precision)

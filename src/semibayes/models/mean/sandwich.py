@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from semibayes.inference.sandwich import cluster_sums, corrected_residuals, satterthwaite
-from semibayes.linalg.groups import block_times
+from semibayes.inference.sandwich import cluster_leverages, cluster_sums, corrected_residuals, satterthwaite
 from semibayes.models.mean.system import System
 
 _NO_RESIDUAL = 1e-6  # a row that keeps less of its variance is fitted exactly, and its residual says nothing
@@ -33,14 +32,16 @@ def clustered_scores(system: System, whole: np.ndarray, residuals: np.ndarray, v
     """The covariance of the totals when errors are correlated within clusters."""
     design, weights, clusters, groups = system.design, system.rows.weights, system.rows.clusters, system.groups
     assert clusters is not None
-    mass = free_mass = np.bincount(clusters, weights)
-    if nested := design.groups.within(clusters):
-        absorbed = design.groups.times(block_times(groups.inverse, design.groups.transpose_times(weights)))
-        free_mass = np.bincount(clusters, weights * (1 - absorbed))
-    totals = cluster_sums(design, weights, clusters, groups.regression)
-    leverage = np.einsum("cp,cp->c", totals @ whole, totals) / free_mass
-    scores = weights * corrected_residuals(residuals, weights, clusters, np.maximum(1 - leverage, _NO_RESIDUAL))
-    if nested:  # the residuals' sums then show the spread of the groups as well, with no help from their model
+    mass, (totals, leverage) = (
+        np.bincount(clusters, weights),
+        cluster_leverages(design, weights, clusters, groups, whole),
+    )
+    scores = weights * corrected_residuals(
+        residuals, weights, clusters, np.maximum(1 - leverage, _NO_RESIDUAL), len(mass)
+    )
+    if design.groups.within(
+        clusters
+    ):  # the residuals' sums then show the spread of the groups as well, with no help from their model
         sums, scatter = cluster_sums(design, scores, clusters), system.random_scatter()
     else:
         sums = cluster_sums(design, scores, clusters, groups.regression)

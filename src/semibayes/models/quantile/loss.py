@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semibayes.linalg.jit import doubles, kernel
+from semibayes.linalg.jit import doubles, inline, kernel
 from semibayes.linalg.workers import over_rows
+
+_FAR = 5.0  # SDs, beyond which a normal law has as good as nothing
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,30 @@ def blurred(
     return sum(over_rows(len(residuals), part)), scores, curvatures
 
 
+@inline
+def normal_tail(t: float) -> tuple[float, float]:
+    """The normal density at t, and the chance beyond it. Polynomials stand in for exp and erfc, as they vectorise."""
+    t = min(abs(t), _FAR)
+    x = -t * t / 32
+    density = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))))))
+    density *= density
+    density *= density
+    density *= density
+    density *= 0.3989422804014327 * density * (t < _FAR)
+    k = 1 / (1 + 0.2316419 * t)  # Abramowitz & Stegun 26.2.17, within 1e-7
+    tail = density * k * (0.31938153 + k * (-0.356563782 + k * (1.781477937 + k * (-1.821255978 + k * 1.330274429))))
+    return density, tail
+
+
 @kernel
 def _blur(
     residuals: np.ndarray, variances: np.ndarray, weights: np.ndarray, scores: np.ndarray, curvatures: np.ndarray
 ) -> float:
-    """`scores` comes in holding the levels. Polynomials stand in for exp and erfc, as they vectorise."""
+    """`scores` comes in holding the levels."""
     loss = 0.0
     for row in range(len(residuals)):
         residual, sd = residuals[row], np.sqrt(variances[row]) + 1e-150
-        t = min(abs(residual) / sd, 5.0)
-        x = -t * t / 32
-        density = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))))))
-        density *= density
-        density *= density
-        density *= density
-        density *= 0.3989422804014327 * density * (t < 5.0)
-        k = 1 / (1 + 0.2316419 * t)  # Abramowitz & Stegun 26.2.17, within 1e-7
-        tail = (
-            density * k * (0.31938153 + k * (-0.356563782 + k * (1.781477937 + k * (-1.821255978 + k * 1.330274429))))
-        )
+        density, tail = normal_tail(residual / sd)
         score = weights[row] * (scores[row] - (1 - tail if residual < 0 else tail))
         loss += score * residual + weights[row] * sd * density
         scores[row] = score

@@ -1,158 +1,158 @@
-"""The pilot: a location and a scale for every row, from the whole sample, and the law of what is left."""
+"""The pilot: a location and a scale for every row, and the law of the errors in those units.
+
+It says how dense the rows are about each quantile. That sets how far a term is shrunk and how wide its interval is,
+and never what is estimated.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
+from semibayes.inference.gaussian import penalised_least_squares
 from semibayes.inference.posterior import Spread
-from semibayes.inference.priors import Shrinkage
-from semibayes.inference.robust import centre_and_spread, quantiles, thinned
-from semibayes.inference.scale import Scale, ScaleModel
-from semibayes.linalg.matrix import DesignMatrix
-from semibayes.linalg.precision import Curvature, Precision
-from semibayes.models.quantile.loss import CheckLoss, blurred
+from semibayes.inference.robust import centre_and_spread, kaplan_meier, quantiles, thinned
+from semibayes.inference.scale import LEVELS, ScaleModel, standard_shape
 from semibayes.models.quantile.problem import Problem
-from semibayes.models.quantile.start import LEAST_SPREAD as _LEAST_SPREAD
-from semibayes.models.quantile.start import left_out, rough_location
-from semibayes.models.quantile.variational import Approximation, Start, Target, approximate
+from semibayes.models.quantile.start import CLIP, INFORMATION, LEAST_SPREAD, robust_loss, rough_location
+from semibayes.models.quantile.variational import Approximation, Target, approximate
 
-_EVENLY = (np.arange(200) + 0.5) / 200
-_CANDIDATE_LEVELS = np.array([0.5, 0.05, 0.1, 0.2, 0.35, 0.65, 0.8, 0.9, 0.95])
-_CANDIDATE_WIDTHS = np.array([2, 1, 0.5, 0.25, 0.12])  # in spreads of the errors
-# The normal approximation to a group's effect needs a loss that is smooth over this many of its standard errors.
-_GROUP_ERRORS = 3.0
-_SMOOTHING_POWER = 0.25  # 0 would be REML, whose delta can be zero
-
-
-@dataclass(frozen=True)
-class Locator:
-    """A smoothed check loss for standardised errors, weighted so that its curvature equals its score's variance."""
-
-    level: float
-    width: float
-    weight: float
-    information: float
-    shift: float  # where it puts the location, among the errors that it was chosen on
-
-    def loss(self, problem: Problem, scales: np.ndarray | float) -> CheckLoss:
-        return CheckLoss(
-            problem.response, problem.mass * (self.weight / scales), self.level, (self.width * scales) ** 2
-        )
+_MOST_ROUNDS, _SETTLED = 25, 0.01  # of refitting the location; the mean move that ends it, in spreads
+_LEAST_KEPT = 0.02  # of an error's variance, in its residual
+_MOST_ERRORS = 1_000_000  # enough to see the farthest level of the grid
+_PLACES_IN_A_HEAP = (np.arange(16) - 7.5) / 8
+_MASS_REACH = 1.25  # SDs to each side, at which a mass as heavy as the other rows is as dense as their peak
+_LEAST_SLOPE = 0.02  # of the errors against their normal scores, so that a point mass has a finite density
+_BANDWIDTH = 1.3  # times the rows near a level, to the power -1/5
 
 
 @dataclass(frozen=True)
 class Pilot:
     location: Approximation
-    loss: CheckLoss
-    information: float  # of one standardised error about the location
-    scale: Scale
+    scales: np.ndarray
     spread: Spread
-    residuals: np.ndarray  # as large as the errors: corrected for the fit's pull towards them
-    weighted: Curvature  # the rows over their squared scales
-    scale_in_span: np.ndarray  # the coordinates that come nearest to each row's scale
+    law: np.ndarray  # as `spread.errors`, but with no point masses
     rows: float  # the effective number
+    highest: float  # the share of the errors' law that censoring leaves in view
 
-    def quantile(self, tau: float) -> float:
-        """Of the standardised errors."""
-        return float(np.interp(tau, self.spread.levels, self.spread.errors))
+    def errors_at(self, scores: np.ndarray) -> np.ndarray:
+        """The standardised errors' quantiles, at normal scores."""
+        return np.interp(ndtr(scores), LEVELS, self.law)
 
-    def information_at(self, tau: float) -> float:
-        """Of one standardised error about its quantile."""
-        return self.density(tau) ** 2 / (tau * (1 - tau))
+    def bandwidths(self, scores: np.ndarray) -> np.ndarray:
+        """How far to either side of these normal scores one must look to see the density: the n^(-1/5) rule."""
+        return _BANDWIDTH * (self.rows * np.exp(-(scores**2) / 2)) ** -0.2
 
-    def unblurred_level(self, tau: float, variance: float) -> float:
-        """The level at which the errors plus noise of this variance have the quantile that they alone have at tau."""
-        low, high = ndtr(ndtri(tau) + bandwidth(tau, self.rows) * np.array([-1, 1]))
-        slope = np.log(self.density(high) / self.density(low)) / (high - low) * self.density(tau) ** 2
-        most = min(tau, 1 - tau) / 4
-        return tau + float(np.clip(variance * slope / 2, -most, most))
-
-    def density(self, tau: float) -> float:
-        """At the quantile, from the slope of the errors against their normal scores."""
-        z, steps = ndtri(tau), np.linspace(-2, 2, 21)
-        offsets = steps * bandwidth(tau, self.rows)
-        errors = np.interp(ndtr(z + offsets), self.spread.levels, self.spread.errors)
-        # A slope's logarithm is nearly straight in z, and a mean of logarithms is not dragged by one far gap.
-        slopes = (errors[4:] - errors[:-4]) / (offsets[4:] - offsets[:-4])
+    def slopes(self, scores: np.ndarray) -> np.ndarray:
+        """Of the errors against their normal scores: the normal density there over theirs."""
+        steps = np.linspace(-2, 2, 21)
+        near = scores[:, None] + steps * self.bandwidths(scores)[:, None]
+        errors = self.errors_at(near)
+        slopes = (errors[:, 4:] - errors[:, :-4]) / (near[:, 4:] - near[:, :-4])
         # Beyond the last row the errors' quantiles are flat, which says nothing of the density.
-        seen = np.maximum(abs(z + offsets[4:]), abs(z + offsets[:-4])) < -ndtri(0.5 / len(self.residuals))
+        edge = 0.5 / len(self.scales)
+        seen = (ndtr(near[:, :-4]) > edge) & (ndtr(near[:, 4:]) < self.highest - edge)
         kernel = np.exp(-(steps[2:-2] ** 2) / 2) * np.where(seen, 1, 1e-9)
-        slope = np.exp(kernel @ np.log(np.maximum(slopes, 0.02)) / kernel.sum())
-        return float(normal_density(z) / slope)
+        # A slope's logarithm is nearly straight in the score, and a mean of logarithms is not dragged by one far gap.
+        return np.exp((kernel * np.log(np.maximum(slopes, _LEAST_SLOPE))).sum(axis=1) / kernel.sum(axis=1))
 
 
-def normal_density(z: float) -> float:
-    return float(np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
-
-
-def bandwidth(tau: float, rows: float) -> float:
-    """In normal scores: how far to either side of tau one must look to see the density there."""
-    return float(1.3 * (rows * np.exp(-(ndtri(tau) ** 2) / 2)) ** -0.2)
-
-
-def fit_pilot(problem: Problem) -> Pilot:
-    """Alternate between the location and the scale, choosing the location's loss to suit the errors."""
-    design, weights = problem.design, None if problem.weights is None else problem.mass
-    prior = replace(problem.prior, power=np.where(problem.prior.rate > 0, problem.prior.power, _SMOOTHING_POWER))
-    scale_model = ScaleModel(design, weights, problem.tied_share)
-    location, held_out = rough_location(problem)
-    scale = None
-    for last in (False, False, True):
-        scale = scale_model.fit(_halfway(location.residuals, held_out), scale)
-        # A group's effect is part of the model: the error in estimating it must not be counted as the row's too.
-        errors = held_out if not design.groups else _halfway(location.residuals, held_out)
-        narrowest = max(2 * problem.tied_share, _GROUP_ERRORS * np.sqrt(design.groups.size / len(design)))
-        locator = choose_locator(errors / scale.rows, weights, may_shift=design.intercept, narrowest=narrowest)
-        weighted = design.curvature(problem.mass / scale.rows**2)
-        scale_in_span = _nearest(design, weighted, prior, problem.mass, scale.rows)
-        start = Start(
-            location.mean + locator.shift * scale_in_span, location.log_delta, weighted.scaled(locator.information)
+def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
+    design, weights, ties = problem.design, None if problem.weights is None else problem.mass, problem.ties
+    tamed = replace(problem, response=ties.tamed(problem.response))
+    location, errors = _locate(tamed)
+    sizes = np.abs(errors) if problem.observed is None else _completed(problem, errors, np.abs(errors))
+    sizes = np.hypot(sizes, ties.half_widths / np.sqrt(3) + 1e-3 * LEAST_SPREAD)
+    if one_scale:
+        design = replace(design, basis=design.basis[:, :1], penalties=design.penalties[:0, :1], terms=design.terms[:1])
+    share = np.count_nonzero(ties.sides) / len(errors)
+    model = ScaleModel(design, weights, share)
+    scale = model.fit(sizes)
+    law, highest = _law(problem, errors, scale.rows, ties.half_widths)
+    spread = model.spread(scale, law)
+    if share:  # a mass would lend its density to quantiles that lie clear of it, so it is laid out beyond its bound
+        rest = centre_and_spread((errors / scale.rows)[ties.sides == 0])[1] if share < 1 else 1.0
+        reach = ties.sides * scale.rows * rest * min(_MASS_REACH * share / max(1 - share, 0.01), 2 * _MASS_REACH)
+        law = _law(problem, errors + reach, scale.rows, ties.half_widths + np.abs(reach))[0]
+    if problem.design.groups:
+        effects = slice(problem.design.size, None)
+        spread = replace(
+            spread, group_shape=standard_shape(location.mean[effects], location.precision.variances[effects])
         )
-        loss = locator.loss(problem, scale.rows)
-        location = approximate(Target(design, loss, prior), start, *((30, 0.03) if last else (4, 0.1)))
-        held_out = left_out(loss, location)
-    assert scale is not None
-    residuals = _halfway(location.residuals, held_out)
-    spread = scale_model.spread(scale, residuals, problem.enough_rows)
-    return Pilot(
-        location, loss, locator.information, scale, spread, residuals, weighted, scale_in_span, problem.mass.sum()
-    )
+    return Pilot(location, scale.rows, spread, law, float(problem.mass.sum()), highest)
 
 
-def choose_locator(errors: np.ndarray, weights: np.ndarray | None, may_shift: bool, narrowest: float) -> Locator:
-    """The level and width that locate these errors most precisely.
+def _locate(problem: Problem) -> tuple[Approximation, np.ndarray]:
+    """A robust location, and its residuals made as large as the errors."""
+    location, spread = rough_location(problem)
+    information = problem.mass * (INFORMATION / spread**2)
+    if problem.design.groups:
+        location, information = _with_variance_components(problem, location, spread)
+    fitted = problem.response - location.residuals
+    for _ in range(_MOST_ROUNDS):  # censored rows are completed, as by Buckley & James, until the fit settles
+        kept = np.sqrt(np.maximum(1 - location.variances * information, _LEAST_KEPT))
+        errors = (problem.response - fitted) / kept
+        if problem.observed is None:
+            break
+        filled = _completed(problem, errors, errors)
+        spread, completed = (
+            max(centre_and_spread(filled)[1], LEAST_SPREAD),
+            replace(problem, response=fitted + kept * filled),
+        )
+        location = approximate(Target(problem.design, robust_loss(completed, spread), problem.prior), location, 3, 0.05)
+        fitted, before, information = (
+            completed.response - location.residuals,
+            fitted,
+            problem.mass * (INFORMATION / spread**2),
+        )
+        if np.abs(fitted - before).mean() < _SETTLED * spread:
+            break
+    return location, errors
 
-    A rival must beat the first candidate, which is nearly least squares, by half the comparison's standard error.
+
+def _with_variance_components(
+    problem: Problem, rough: Approximation, spread: float
+) -> tuple[Approximation, np.ndarray]:
+    """The mixed model's fit to a clipped response, and each row's information in it.
+
+    Where most groups have one row, only the marginal likelihood can tell their variance from the errors'.
     """
-    rows = thinned(len(errors))
-    sample = quantiles(errors[rows], _EVENLY, None if weights is None else weights[rows])
-    shifts = np.interp(_CANDIDATE_LEVELS, _EVENLY, sample) if may_shift else np.zeros(1)
-    widths = np.maximum(_CANDIDATE_WIDTHS * max(centre_and_spread(sample)[1], 0.05), narrowest)
-    shifts, widths = np.repeat(shifts, len(widths)), np.tile(widths, len(shifts))
-    moved = (sample - shifts[:, None]).ravel()
-    _, scores, curvatures = blurred(moved, np.repeat(widths**2, len(sample)), np.ones(len(moved)), 0.0)
-    scores, curvatures = scores.reshape(len(shifts), -1), curvatures.reshape(len(shifts), -1)
-    levels, slopes = -scores.mean(axis=1), curvatures.mean(axis=1) + 1e-12
-    squares = (scores + levels[:, None]) ** 2
-    variances = squares.mean(axis=1) + 1e-12
-    influence = 2 * curvatures / slopes[:, None] - squares / variances[:, None]
-    noise = (influence - influence[0]).std(axis=1) / np.sqrt(len(errors))
-    information = slopes**2 / variances
-    best = np.argmax(np.log(information) - noise / 2)
-    level = levels[best] if may_shift else 0.5
-    return Locator(level, widths[best], slopes[best] / variances[best], information[best], shifts[best])
+    design, prior, weights = problem.design, problem.prior, problem.mass / problem.mass.mean()
+    known = design.times(prior.mean)
+    clipped = problem.response - known - rough.residuals + np.clip(rough.residuals, -CLIP * spread, CLIP * spread)
+    centred = replace(prior, mean=np.zeros_like(prior.mean))
+    found, likelihood = penalised_least_squares(design, design.curvature(weights), clipped, weights, centred)
+    mean = found.mean + prior.mean
+    location = Approximation(
+        mean,
+        found.log_delta,
+        found.curvature,
+        precision=found.precision,
+        residuals=problem.response - design.times(mean),
+        variances=design.predictor_variances(found.precision),
+        settled=found.settled,
+    )
+    return location, weights / likelihood.noise
 
 
-def _halfway(residuals: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """A fit's residuals are smaller than the errors, and held-out ones larger, by the same factor."""
-    return np.sign(residuals) * np.sqrt(np.abs(residuals * held_out)) + 1e-3 * _LEAST_SPREAD
+def _completed(problem: Problem, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values`, with each censored row's replaced by their mean over the errors beyond its own."""
+    assert problem.observed is not None
+    order, shares = kaplan_meier(errors, problem.observed, problem.mass)
+    shares[-1] += max(1 - shares.sum(), 1e-12)
+    beyond = np.empty(len(errors))
+    beyond[order] = (np.cumsum((shares * values[order])[::-1]) / np.cumsum(shares[::-1]))[::-1]
+    return np.where(problem.observed, values, beyond)
 
 
-def _nearest(
-    design: DesignMatrix, weighted: Curvature, prior: Shrinkage, mass: np.ndarray, scales: np.ndarray
-) -> np.ndarray:
-    """Weighted least squares for the scales, with no group effects and only enough penalty to be unique."""
-    lam = prior.precision(np.full(len(prior.power), np.log(10 * scales.mean())))
-    lam[design.size :] = 1e30
-    return Precision(weighted, lam).solve(design.transpose_times(mass / scales))
+def _law(problem: Problem, errors: np.ndarray, scales: np.ndarray, half_widths: np.ndarray) -> tuple[np.ndarray, float]:
+    """The standardised errors' quantiles at LEVELS, with each heap spread over its interval, and how high they go."""
+    places = _PLACES_IN_A_HEAP if half_widths.any() else np.zeros(1)
+    some = thinned(len(errors), _MOST_ERRORS // len(places))
+    values = ((errors[some] + np.outer(places, half_widths[some])) / scales[some]).ravel()
+    mass = np.tile(problem.mass[some], len(places))
+    if problem.observed is None:
+        return quantiles(values, LEVELS, None if problem.weights is None else mass), 1.0
+    order, shares = kaplan_meier(values, np.tile(problem.observed[some], len(places)), mass)
+    highest = float(shares.sum())
+    return quantiles(values[order][shares > 0], LEVELS / highest, shares[shares > 0]), highest

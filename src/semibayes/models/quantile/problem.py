@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from semibayes.inference.priors import Shrinkage
-from semibayes.inference.robust import thinned
 from semibayes.linalg.matrix import DesignMatrix
+from semibayes.models.quantile.ties import Ties
 
 
 @dataclass(frozen=True)
@@ -16,23 +16,11 @@ class Problem:
 
     design: DesignMatrix
     response: np.ndarray
-    taus: tuple[float, ...]
     prior: Shrinkage
-    sigma_prior: tuple[float, float]
+    ties: Ties
     weights: np.ndarray | None = None  # sampling weights, with mean 1
     clusters: np.ndarray | None = None
-    observed: np.ndarray | None = None  # False where the response is censored
-
-    @property
-    def enough_rows(self) -> int:
-        """For a subsample to have some hundreds of rows beyond the farthest quantile."""
-        return max(20_000, int(200 / min(self.taus[0], 1 - self.taus[-1])))
-
-    @cached_property
-    def tied_share(self) -> float:
-        """The share of the rows that have the commonest response."""
-        some = self.response[thinned(len(self.response), 2000)]
-        return float((np.unique(some, return_counts=True)[1].max() - 1) / len(some))
+    observed: np.ndarray | None = None  # False where the response is censored; None if it never is
 
     @cached_property
     def mass(self) -> np.ndarray:

@@ -86,7 +86,7 @@ class _ExpectedLoss:
         self._curvature = self._curvature.blend(design.curvature(curvatures).scaled(1 / self.sigma), 1 - memory)
         return design.transpose_times(scores) / self.sigma, self._curvature
 
-    def advance(self, step: Step) -> float:
+    def advance(self, step: Step) -> np.ndarray:
         change, length = self._target.design.times(step.direction), 1.0
         while step.gain * length > _QUADRATIC_GAIN:
             total = self._target.loss.expected(self.residuals - length * change, self.variances)[0]
@@ -95,7 +95,7 @@ class _ExpectedLoss:
             length /= 2
         self.residuals -= length * change
         self._precision = step.precision
-        return length
+        return length * step.direction
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         return step.gain < (5 * self._tolerance) ** 2 * max(step.edf, 1) and smoothing_change < 4 * self._tolerance

@@ -1,0 +1,194 @@
+"""The posterior of a whole quantile function, and its marginals at any quantiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logit, ndtri
+
+from semibayes.inference.monotone import Constraint, ordered, projected
+from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
+from semibayes.linalg.groups import block_products
+from semibayes.linalg.roots import normal_draws
+
+DELTA_LEVELS = (np.arange(101) + 0.5) / 101
+_TAIL_SPAN = 0.75  # in normal scores: a tail's slope between levels that are closer than this is mostly noise
+
+
+@dataclass(frozen=True)
+class Chains:
+    theta: np.ndarray  # (chain, draw, coordinate)
+    delta2: np.ndarray  # (level or 1, chain, draw, penalty), but for the groups' own
+    convergence: Convergence
+
+
+@dataclass(frozen=True)
+class SharedEffects:
+    """Effects common to all quantiles. Their error is their own, less `regression` times that of the location."""
+
+    mean: np.ndarray  # (effect,)
+    blocks: np.ndarray  # (group, column, column)
+    regression: np.ndarray  # (effect, width)
+    location: np.ndarray  # (coordinate,): its shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantileProcess:
+    """At level k the raw coefficients are `offset + directions[:, index] @ (shapes[k] * theta)`."""
+
+    levels: np.ndarray
+    errors: np.ndarray  # the errors' smoothed quantiles at those, in any units
+    offset: np.ndarray
+    directions: np.ndarray
+    index: np.ndarray
+    shapes: np.ndarray
+    mean: np.ndarray  # of theta
+    covariance: np.ndarray
+    delta2: np.ndarray  # (level or 1, penalty, DELTA_LEVELS): the quantiles of each one's posterior
+    edf: np.ndarray  # (level, design coordinate)
+    highest: float  # censoring hides the quantiles above it
+    unseen: np.ndarray  # at each level, the share of the training rows whose quantile lay beyond the last event
+    t_df: float | None = None
+    chains: Chains | None = None
+    groups: SharedEffects | None = None
+    spread: Spread | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # point masses of the response, beyond which no quantile lies
+    constraints: tuple[Constraint, ...] = ()
+    _cache: dict = field(default_factory=dict, init=False, repr=False)
+
+    def weights(self, taus: Sequence[float]) -> np.ndarray:
+        """(tau, level): each quantile as a combination of two levels.
+
+        Between levels it moves as the errors' own quantiles do. Beyond them it is straight in the logit of tau, which
+        makes the tails exponential.
+        """
+        scores, out = ndtri(self.levels), np.zeros((len(taus), len(self.levels)))
+        secants = np.diff(self.errors) / np.diff(scores)
+        slopes = np.concatenate([secants[:1], 2 / (1 / secants[1:] + 1 / secants[:-1]), secants[-1:]])
+        for row, tau in zip(out, taus, strict=True):
+            if self.levels[0] <= tau <= self.levels[-1]:
+                first = min(int(np.searchsorted(self.levels, tau + 1e-12)) - 1, len(secants) - 1)
+                second, t = first + 1, (ndtri(tau) - scores[first]) / (scores[first + 1] - scores[first])
+                start, end = slopes[first : first + 2] / secants[first]  # under 2, so this cubic always rises
+                share = t * t * (3 - 2 * t) + t * (1 - t) * (start * (1 - t) - end * t)
+            else:
+                second = 0 if tau < self.levels[0] else len(scores) - 1
+                distances = np.abs(scores - scores[second])
+                first = int(np.where(distances > 0, np.abs(distances - _TAIL_SPAN), np.inf).argmin())
+                ends = logit(self.levels[[first, second]])
+                share = (logit(tau) - ends[0]) / (ends[1] - ends[0])
+            share = np.round(share) if abs(share - np.round(share)) < 1e-9 else share
+            row[first], row[second] = 1 - share, share
+        return out
+
+    @cached_property
+    def level_means(self) -> np.ndarray:
+        """(level, column)"""
+        if self.constraints:
+            return np.array([self._level_draws(level).mean(axis=(0, 1)) for level in range(len(self.levels))])
+        return self.offset + (self.shapes * self.mean) @ self.directions[:, self.index].T
+
+    def at(self, taus: Sequence[float]) -> Posterior:
+        weights = self.weights(taus)
+        near = np.clip(weights, 0, 1)  # what describes the fit is not extrapolated
+        draws = self.draws(taus) if self.chains or self.constraints else None
+        if draws is not None and self.constraints:
+            flat = draws.coefficients.reshape(len(taus), -1, len(self.offset))
+            mean, covariance = flat.mean(axis=1), np.array([np.cov(values.T) for values in flat])
+        else:
+            mean, covariance = weights @ self.level_means, np.array([self._covariance(row) for row in weights])
+        convergence = None
+        if self.chains is not None:
+            convergence = Convergence(
+                *(np.repeat(worst, len(taus)) for worst in vars(self.chains.convergence).values())
+            )
+        delta2 = self._by_level(near, self.delta2[..., len(DELTA_LEVELS) // 2])
+        return Posterior(
+            mean,
+            covariance,
+            delta2,
+            near @ self.edf,
+            draws,
+            self._effects(weights),
+            None,
+            self.spread,
+            convergence,
+            self.t_df,
+        )
+
+    def draws(self, taus: Sequence[float]) -> Draws:
+        """Draw j is of one whole quantile function, whichever quantiles are asked for."""
+        weights = self.weights(taus)
+        coefficients = np.array(
+            [sum(row[k] * self._level_draws(k) for k in np.flatnonzero(row).tolist()) for row in weights]
+        )
+        for index in np.flatnonzero(weights.min(axis=1) < 0):  # a mean of ordered coefficients is in order already
+            coefficients[index] = ordered(coefficients[index], self.constraints)
+        return Draws(coefficients, self._by_level(np.clip(weights, 0, 1), self._delta2_draws))
+
+    def difference(self, first: float, second: float) -> Posterior:
+        """Of the coefficients at the second quantile, less those at the first."""
+        pair, change = self.at([first, second]), np.diff(self.weights([first, second]), axis=0)[0]
+        draws = None if pair.draws is None else Draws(np.diff(pair.draws.coefficients, axis=0))
+        if draws is not None:
+            covariance = np.atleast_2d(np.cov(draws.coefficients.reshape(-1, len(self.offset)).T))
+        else:
+            loadings = self._loadings(change @ self.shapes)
+            covariance = loadings @ self.covariance @ loadings.T
+        return Posterior(
+            np.diff(pair.mean, axis=0), covariance[None], pair.delta2[:1], pair.edf[:1], draws, t_df=self.t_df
+        )
+
+    @staticmethod
+    def _by_level(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """`values` has a first axis of the levels, or of length 1."""
+        return np.repeat(values, len(weights), axis=0) if len(values) == 1 else np.tensordot(weights, values, 1)
+
+    def _loadings(self, shape: np.ndarray) -> np.ndarray:
+        return self.directions[:, self.index] * shape
+
+    def _covariance(self, weights: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(weights)
+        for level in used:
+            wanted = [other for other in used if other >= level and (level, other) not in self._cache]
+            half = self._loadings(self.shapes[level]) @ self.covariance if wanted else None
+            for other in wanted:
+                product = half @ self._loadings(self.shapes[other]).T
+                self._cache[level, other] = (product + product.T) / (2 if other == level else 1)
+        return np.sum([weights[a] * weights[b] * self._cache[a, b] for a in used for b in used if b >= a], axis=0)
+
+    def _effects(self, weights: np.ndarray) -> GroupEffects | None:
+        if (groups := self.groups) is None:
+            return None
+        location = self._loadings(groups.location)
+        half, regression = location @ self.covariance, groups.regression
+        blocks = groups.blocks + block_products(regression @ (half @ location.T), regression, groups.blocks.shape[1])
+        links = np.array([half @ self._loadings(shape).T for shape in weights @ self.shapes])
+        mean, blocks = (np.broadcast_to(part, (len(weights), *part.shape)) for part in (groups.mean, blocks))
+        return GroupEffects(mean, blocks, -regression[None], links)
+
+    @cached_property
+    def _theta_draws(self) -> np.ndarray:
+        return self.chains.theta if self.chains else in_chains(normal_draws(self.mean, self.covariance, 4000))
+
+    def _level_draws(self, level: int) -> np.ndarray:
+        """(chain, draw, column)"""
+        draws = self._cache.get(level)
+        if draws is None:
+            draws = self.offset + self._theta_draws @ self._loadings(self.shapes[level]).T
+            if self.constraints:
+                draws = self._cache[level] = projected(draws, self.constraints)
+        return draws
+
+    @cached_property
+    def _delta2_draws(self) -> np.ndarray:
+        """(level or 1, chain, draw, penalty). What no chain drew comes from its own marginal posterior."""
+        count, penalties, _ = self.delta2.shape
+        shares = np.random.default_rng(1).random((count, penalties, *self._theta_draws.shape[:2]))
+        for index in np.ndindex(count, penalties):
+            shares[index] = np.exp(np.interp(shares[index], DELTA_LEVELS, np.log(self.delta2[index])))
+        draws = np.moveaxis(shares, 1, -1)
+        if self.chains is not None:
+            draws[..., : self.chains.delta2.shape[-1]] = self.chains.delta2
+        return draws

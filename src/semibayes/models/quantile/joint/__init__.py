@@ -1,0 +1,1 @@
+"""One quasi-posterior for the whole quantile function. docs/methods.md sets out its equations."""

@@ -1,0 +1,241 @@
+"""The quasi-likelihood of the estimating equations, as the solver takes it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from semibayes.inference.convex import minimise
+from semibayes.inference.newton import Step
+from semibayes.linalg.groups import block_products
+from semibayes.linalg.precision import Curvature, Precision
+from semibayes.models.quantile.joint.coordinates import Coordinates
+from semibayes.models.quantile.joint.groups import GroupEquations, location_first
+from semibayes.models.quantile.joint.indicators import Blur, Indicators, summed
+from semibayes.models.quantile.joint.levels import Grid
+from semibayes.models.quantile.joint.moments import Weighting
+from semibayes.models.quantile.pilot import Pilot
+from semibayes.models.quantile.problem import Problem
+
+_BLUR_STEPS = (
+    1,
+    2,
+    4,
+)  # before these steps the blur is taken from the posterior; then it stays, so that all can settle
+_FEWEST_POINTS, _MOST_POINTS = 3, 10  # at which the equations are linearised
+_NEAR_GAIN = 0.05  # for each degree of freedom: the posterior's mean is so near that the linearisation will do
+_CORRECTED_GAIN, _MOST_PASSES = 0.05, 12  # a correction ends at that share of its step's gain, or after so many passes
+_PROXIMAL = 0.1  # of the loss's curvature, holds a correction back where no rows would, as beyond a far level
+_SETTLED_GAIN = 1e-3  # for each degree of freedom: a step of a thirtieth of an SD
+_SETTLED_SMOOTHING = 0.1
+_MASS_OFFSET = 2.5  # SDs of its blur: a mass is blurred outwards only, so that no quantile clear of it is moved
+
+
+@dataclass(frozen=True)
+class _Point:
+    theta: np.ndarray
+    at: Indicators
+    sums: np.ndarray  # (contrast, design coordinate)
+    group_residuals: np.ndarray
+
+
+class JointLikelihood:
+    """With `apart`, each level's equations are weighted as if they were the only ones."""
+
+    def __init__(self, problem: Problem, pilot: Pilot, grid: Grid, coordinates: Coordinates, apart: bool) -> None:
+        design = problem.design
+        self.problem, self.pilot, self.grid, self.coordinates, self.apart = problem, pilot, grid, coordinates, apart
+        whiten = np.linalg.inv(np.linalg.cholesky(grid.bridge))
+        efficient = location_first(whiten, grid.densities)
+        #: A row's score for a shift of all its quantiles, with unit variance, and its derivative in the error.
+        self.locator, self.slope = efficient[0], float(efficient[0] @ grid.densities)
+        #: The combination of the shapes that such a shift is seen by.
+        self.location = (self.locator * grid.densities / self.slope) @ coordinates.shapes
+        self.groups = GroupEquations(problem, pilot, self.slope) if design.groups else None
+        # Unturned, each contrast is the count between two levels less what the rows beyond the first should give.
+        self.contrasts = efficient if self.groups else np.triu(whiten, -1)
+        if apart:
+            self.contrasts = np.diag(grid.bridge.diagonal() ** -0.5)
+        dense = design.without_groups()
+        self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
+        self.jacobian = dense.curvature(problem.mass / pilot.scales).dense
+        #: From the last point of linearisation to the posterior's mean: in squared SDs, for each degree of freedom.
+        self.distance, self._final = np.inf, False
+
+    def begin(self, prior_precision: np.ndarray) -> np.ndarray:
+        """Start at the coordinates that come nearest to the pilot's quantiles, and return them."""
+        problem, pilot, grid, coordinates = self.problem, self.pilot, self.grid, self.coordinates
+        design, directions = problem.design.without_groups(), coordinates.directions
+        # Each level's check loss is weighted by its information, and by the stretch of normal scores that it stands for.
+        spans = 1.0 if self.apart else np.gradient(grid.scores)[:, None] / 2
+        self._loss_shapes = coordinates.shapes * (grid.densities / grid.bridge.diagonal())[:, None] * spans
+        self._loss_shapes *= np.mean(1 / pilot.scales)
+        across = (self._loss_shapes.T * grid.densities) @ coordinates.shapes
+        self._loss_curvature = coordinates.expand(directions.T @ self.jacobian @ directions) * across
+        totals = self.jacobian @ (pilot.location.mean[: design.size] - coordinates.offset)
+        totals = totals + np.outer(
+            np.interp(grid.levels, pilot.spread.levels, pilot.spread.errors), design.transpose_times(problem.mass)
+        )
+        if (far := problem.response - problem.ties.tamed(problem.response)).any():  # which the pilot left out
+            shifts = np.quantile(far, grid.levels, weights=problem.mass, method="inverted_cdf")
+            totals += np.outer(shifts, design.transpose_times(problem.mass / pilot.scales))
+        totals = (totals @ directions)[:, coordinates.index] * self._loss_shapes
+        ridge = prior_precision / 100 + 1e-10 * self._loss_curvature.diagonal()
+        theta = Precision(Curvature.of(self._loss_curvature), ridge).solve(grid.densities @ totals)
+        none = np.broadcast_to(0.0, len(design))
+        self._mass_variances = np.maximum(pilot.location.variances[problem.ties.sides != 0], 1e-20)
+        response = problem.response
+        if len(self._mass_variances):
+            response = response + _MASS_OFFSET * problem.ties.sides * np.sqrt(pilot.location.variances)
+        factors = np.ones(len(grid)) if self.groups else grid.bridge.diagonal() / grid.densities**2
+        blur = self._with_masses(Blur(pilot.location.variances, factors / factors[grid.middle], none))
+        at = Indicators(problem, response, grid.levels, blur, np.empty(0), pilot.location.mean[design.size :])
+        self._point = self._evaluate(at, theta)
+        self._weigh()
+        return theta
+
+    @property
+    def at(self) -> Indicators:
+        return self._point.at
+
+    def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
+        if not self._final:
+            if index in _BLUR_STEPS:
+                self._point = self._evaluate(replace(self.at, blur=self._blur()), self._point.theta)
+            self._final = index + 1 >= _MOST_POINTS or (index + 1 >= _FEWEST_POINTS and self.distance < _NEAR_GAIN)
+            if index and self.problem.observed is not None:
+                self._weigh()
+            self._score = self.weighting.score(self._point.sums)
+        return self._score, Curvature.of(self.weighting.information)
+
+    def advance(self, step: Step) -> np.ndarray:
+        self._precision = step.precision
+        away = step.mean + step.direction - self._point.theta
+        self.distance = away @ self.weighting.information @ away / max(step.edf, 1)
+        if self._final:
+            self._score = self._score - self.weighting.information @ step.direction
+            return step.direction
+        self._correct(step)
+        return self._point.theta - step.mean
+
+    def settled(self, step: Step, smoothing_change: float) -> bool:
+        small = step.gain < _SETTLED_GAIN * max(step.edf, 1) and smoothing_change < _SETTLED_SMOOTHING
+        return small and self._final
+
+    def effects(self, theta: np.ndarray) -> np.ndarray:
+        """The groups' effects that go with these coordinates."""
+        point = self._point
+        if not self.groups:
+            return point.at.effects
+        change = self.coordinates.loadings(self.location) @ (theta - point.theta)
+        return point.at.effects + self.groups.step(point.group_residuals, change)
+
+    def _correct(self, step: Step) -> None:
+        """Move to where the equations take the values that the step foresaw for them, as far as the prior allows.
+
+        Where the rows' densities are not the pilot's, plain steps can circle for ever. This is the minimum of a
+        weighted sum of check losses, which is convex.
+        """
+        coordinates, start, aim = self.coordinates, self._point, step.mean + step.direction
+        foreseen = start.sums - self.weighting.fall(step.direction)
+        shapes = np.linalg.solve(self.contrasts.T, self._loss_shapes)
+        stiffness = (
+            step.prior_precision
+            * self._loss_curvature.diagonal()
+            / np.maximum(self.weighting.information.diagonal(), 1e-300)
+        )
+        effects, location = self.effects(aim), coordinates.loadings(self.location) if self.groups else None
+
+        def descent(theta: np.ndarray) -> np.ndarray:
+            away = theta - aim
+            moved = 0.0 if self.groups is None else self.groups.elimination.regression @ (location @ away)
+            self._point = self._evaluate(replace(start.at, effects=effects - moved), theta)
+            sums = (self._point.sums - foreseen) @ coordinates.directions
+            return (
+                (sums[:, coordinates.index] * shapes).sum(axis=0)
+                - stiffness * away
+                - _PROXIMAL * (self._loss_curvature @ away)
+            )
+
+        guess = Precision(
+            Curvature.of(self._loss_curvature), stiffness + 1e-10 * self._loss_curvature.diagonal() + 1e-100
+        )
+        minimise(descent, aim, guess, _CORRECTED_GAIN * step.gain, _MOST_PASSES)
+
+    def _evaluate(self, at: Indicators, theta: np.ndarray) -> _Point:
+        design, mass, levels = self.problem.design, self.problem.mass, self.grid.levels
+        at, located = (
+            replace(at, raw=design.basis @ self.coordinates.coefficients(theta)),
+            np.empty(len(design.groups.codes)),
+        )
+
+        def part(rows: slice) -> tuple[np.ndarray]:
+            scores = levels - at.below(rows)
+            if self.groups:
+                located[rows] = scores @ self.locator
+            if self.problem.weights is not None:
+                scores *= mass[rows, None]
+            return (design.rows.take(rows).transpose_times_columns(scores),)
+
+        sums, residuals = summed(len(design), part)[0].T @ design.basis, np.zeros(0)
+        if self.groups:
+            residuals = self.groups.residuals(located, at.effects)
+            sums -= np.outer(self.grid.densities / self.slope, self.groups.absorbed_sums(residuals))
+        return _Point(theta, at, self.contrasts @ sums, residuals)
+
+    def _weigh(self) -> None:
+        grid, coordinates, every = self.grid, self.coordinates, np.arange(len(self.grid))
+        gains = (self.contrasts * grid.densities) @ coordinates.shapes
+        self.weighting = weighting = Weighting(coordinates, gains, self.gram.diagonal())
+        covariance = weighting.factorised(self.gram)
+        if self.problem.observed is not None:
+            for contrast, (jacobian, gram) in enumerate(zip(*self._at_risk(), strict=True)):
+                weighting.add(every[[contrast]], jacobian, covariance if self.apart else weighting.factorised(gram))
+        elif self.groups:
+            first = every if self.apart else every[:1]
+            weighting.add(first, self.jacobian - self.groups.absorbed, weighting.factorised(self.groups.covariance))
+            weighting.add(every[len(first) :], self.jacobian, covariance)
+        else:
+            weighting.add(every, self.jacobian, covariance)
+
+    def _at_risk(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each contrast's H and G under censoring, from the rows that are still followed between its two levels."""
+        problem, design, edges = self.problem, self.problem.design, np.append(0, self.grid.levels)
+        observed = problem.observed
+        assert observed is not None
+
+        def part(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            left = 1 - np.pad(self.at.below(rows), ((0, 0), (1, 0)))
+            # Once a row is censored, what is left of it falls by just the hazard of each level.
+            lost = (1 - left[:, 1:] / np.maximum(left[:, :-1], 1e-12)) * ((1 - edges[:-1]) / np.diff(edges))
+            followed = left[:, :-1] * np.where(observed[rows, None], 1, np.clip(1 - lost, 0, 1)) / (1 - edges[:-1])
+            some, mass = design.rows.take(rows), problem.mass[rows, None]
+            return some.grams(followed * mass / self.pilot.scales[rows, None]), some.grams(followed * mass**2)
+
+        jacobians, grams = summed(len(design), part)
+        return design.basis.T @ jacobians @ design.basis, design.basis.T @ grams @ design.basis
+
+    def _blur(self) -> Blur:
+        """From the last posterior: each row's variance at the middle level, and its average growth at the others."""
+        design, coordinates, shapes = self.problem.design, self.coordinates, self.coordinates.shapes
+        gram = self.groups.covariance if self.groups else self.gram
+        products = self._precision.covariance * coordinates.expand(
+            coordinates.directions.T @ gram @ coordinates.directions
+        )
+        totals = np.maximum(((shapes @ products) * shapes).sum(axis=1), 1e-300)
+        root = coordinates.loadings(shapes[self.grid.middle]) @ self._precision.root
+        covariance, own = root @ root.T, np.broadcast_to(0.0, len(design))
+        cross, blocks = np.empty(0), np.empty(0)
+        if self.groups:
+            regression, own = self.groups.elimination.regression, design.groups.row_variances(self.groups.blocks)
+            cross = -regression @ covariance
+            blocks = -block_products(cross, regression, len(design.groups.columns))
+        shared = np.maximum(design.row_variances(covariance, cross, blocks), 0)
+        return self._with_masses(Blur(shared, totals / totals[self.grid.middle], own))
+
+    def _with_masses(self, blur: Blur) -> Blur:
+        """A mass keeps the pilot's blur. Its own would shrink without end, as the quantiles in it grow ever surer."""
+        if not len(self._mass_variances):
+            return blur
+        masses, shared, own = self.problem.ties.sides != 0, blur.shared.copy(), blur.own.copy()
+        shared[masses], own[masses] = 0, self._mass_variances
+        return Blur(shared, blur.factors, own)

@@ -1,0 +1,162 @@
+"""From a problem to the posterior of its whole quantile function."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri
+
+from semibayes.inference.integration import IntegratedShrinkage
+from semibayes.inference.mcmc.chains import Run, run_chains
+from semibayes.inference.mcmc.normal import NormalSampler
+from semibayes.inference.newton import Solution, solve
+from semibayes.inference.posterior import Convergence
+from semibayes.inference.priors import Shrinkage
+from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, SharedEffects
+from semibayes.linalg.roots import covariance_root
+from semibayes.linalg.workers import Workers
+from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of, pooled, separate
+from semibayes.models.quantile.joint.indicators import summed
+from semibayes.models.quantile.joint.levels import Grid, choose_levels
+from semibayes.models.quantile.joint.likelihood import JointLikelihood
+from semibayes.models.quantile.joint.sandwich import sandwich
+from semibayes.models.quantile.pilot import Pilot, fit_pilot
+from semibayes.models.quantile.problem import Problem
+from semibayes.settings import Sampling
+
+Pooling = Literal["none", "learnt", "full"]
+
+_MOST_STEPS = 60
+_MOST_SEPARATE = 3000  # coordinates, with no pooling: a larger design gets fewer levels
+_FIRST_DELTA = 0.3  # of a departure, as a share of its prior's scale
+_TOO_FAR = 1.0  # for each degree of freedom: the equations were linearised a whole SD from the answer
+
+
+def joint_posterior(
+    problem: Problem, pooling: Pooling, pools: np.ndarray, sampling: Sampling | None, seed: int | None, workers: Workers
+) -> tuple[QuantileProcess, list[str]]:
+    """Also any doubts. `pools` says which coordinates depart from their location together, and is -1 where none do."""
+    design = problem.design
+    workers.begin("Fitting", 1)
+    levels, highest = choose_levels(problem, _MOST_SEPARATE / design.size if pooling == "none" else np.inf)
+    pilot = fit_pilot(problem, one_scale=pooling == "full")
+    grid = Grid.of(levels, pilot)
+    if pooling == "none":
+        coordinates = separate(problem.prior, design, grid)
+    else:
+        error_sd = error_sd_of(grid) * float(np.exp(np.log(pilot.scales).mean()))
+        coordinates = pooled(problem.prior, design, grid, pools if pooling == "learnt" else None, error_sd, pilot.rows)
+    log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
+    log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
+    prior = IntegratedShrinkage(coordinates.prior, log_delta)
+    likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none")
+    found = solve(likelihood, prior, likelihood.begin(prior.precision(prior.start)), prior.start, _MOST_STEPS)
+
+    unsure = prior.smoothing_uncertainty(found.precision)
+    mean, (covariance, df), chains = found.mean, sandwich(likelihood, found, unsure, pooling == "full"), None
+    delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
+    if sampling is not None:
+        run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)
+        draws = _stretched(run.draws.coordinates, found.precision.covariance + unsure @ unsure.T, covariance)
+        flat = draws.reshape(-1, len(mean))
+        mean, covariance = flat.mean(axis=0), np.atleast_2d(np.cov(flat.T))
+        delta2 = np.quantile(run.draws.delta2, DELTA_LEVELS, axis=(0, 1)).T
+        convergence = Convergence(np.array([run.ess]), np.array([run.rhat]))
+        chains = Chains(draws, np.moveaxis(run.draws.delta2[..., coordinates.sources], 2, 0), convergence)
+    process = QuantileProcess(
+        levels=levels,
+        errors=grid.errors,
+        offset=design.basis @ coordinates.offset,
+        directions=design.basis @ coordinates.directions,
+        index=coordinates.index,
+        shapes=coordinates.shapes,
+        mean=mean,
+        covariance=covariance,
+        delta2=delta2[coordinates.sources],
+        edf=_edf(found, coordinates, design.size),
+        t_df=df,
+        chains=chains,
+        highest=highest,
+        unseen=_unseen(likelihood),
+    )
+    if likelihood.groups:
+        process = _with_groups(process, likelihood, pilot, problem.prior)
+    return process, _doubts(likelihood)
+
+
+def _run(
+    found: Solution,
+    coordinates: Coordinates,
+    fitted: IntegratedShrinkage,
+    basis: np.ndarray,
+    sampling: Sampling,
+    seed: int | None,
+    workers: Workers,
+) -> Run:
+    step, information, count = found.step, found.curvature.dense, len(coordinates.shapes)
+    pull = step.gradient + step.prior_precision * step.mean + information @ step.mean
+    watched = np.vstack([basis @ coordinates.loadings(coordinates.shapes[k]) for k in (0, count // 2, count - 1)])
+    sampler = NormalSampler(information, pull, coordinates.prior, fitted)
+    return run_chains([sampler], watched, len(coordinates), sampling, np.random.SeedSequence(seed), workers)[0]
+
+
+def _stretched(draws: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The open-faced sandwich: the least linear map about their mean that takes one covariance to the other."""
+    root, centre = covariance_root(before), draws.mean(axis=(0, 1))
+    sds = np.sqrt(before.diagonal())
+    whiten = np.linalg.pinv(root / sds[:, None]) / sds
+    ratios, directions = np.linalg.eigh(whiten @ after @ whiten.T)
+    return centre + (draws - centre) @ (
+        whiten.T @ (directions * np.sqrt(np.maximum(ratios, 0))) @ directions.T @ root.T
+    )
+
+
+def _edf(found: Solution, coordinates: Coordinates, size: int) -> np.ndarray:
+    """(level, design coordinate): that of each coordinate, at the levels that it bears on."""
+    shares = (1 - found.step.prior_precision * found.precision.variances) * (np.abs(coordinates.shapes) > 1e-12)
+    return np.array([np.bincount(coordinates.owners, some, size) for some in shares])
+
+
+def _unseen(likelihood: JointLikelihood) -> np.ndarray:
+    """At each level, the share of the rows whose quantile lies beyond the last event."""
+    problem = likelihood.problem
+    if problem.observed is None:
+        return np.zeros(len(likelihood.grid))
+    gaps = likelihood.at.response - problem.response[problem.observed].max()
+
+    def part(rows: slice) -> tuple[np.ndarray]:
+        return (problem.mass[rows] @ (likelihood.at.residuals(rows) < gaps[rows, None]),)
+
+    return summed(len(gaps), part)[0] / problem.mass.sum()
+
+
+def _with_groups(
+    process: QuantileProcess, likelihood: JointLikelihood, pilot: Pilot, prior: Shrinkage
+) -> QuantileProcess:
+    """The groups' variance is the pilot's, with the normal approximation to its logarithm."""
+    design, groups, location = likelihood.problem.design, likelihood.groups, pilot.location
+    assert groups is not None
+    regression = groups.elimination.regression
+    # The regression is on the design's coordinates. On the raw coefficients, it must give the same for any of them.
+    raw = np.linalg.lstsq(design.basis.T, regression.T)[0].T
+    sds = np.sqrt(prior.log_delta_variances(location.log_delta, location.precision))
+    delta2 = np.empty((len(process.delta2), len(design.penalties), len(DELTA_LEVELS)))
+    delta2[:] = np.exp(2 * (location.log_delta[:, None] + sds[:, None] * ndtri(DELTA_LEVELS)))
+    delta2[:, ~design.on_groups] = process.delta2
+    effects = SharedEffects(likelihood.effects(process.mean), groups.blocks, raw, likelihood.location)
+    return replace(process, delta2=delta2, groups=effects, spread=pilot.spread)
+
+
+def _doubts(likelihood: JointLikelihood) -> list[str]:
+    doubts = []
+    if likelihood.distance > _TOO_FAR:
+        doubts.append(
+            "The quantiles' equations were not solved closely, so the estimates may be off by a part of their SD. "
+            "Many tied responses, or levels with very few rows, can cause this."
+        )
+    if likelihood.coordinates.cut:
+        doubts.append(
+            "The model is too large for every term to take any shape across the quantiles. The finest differences "
+            "between quantiles are smoothed over, though the rows could show them. Use fewer terms, or lower k."
+        )
+    return doubts
