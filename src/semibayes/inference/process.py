@@ -9,6 +9,7 @@ from scipy.special import logit, ndtri
 
 from semibayes.inference.monotone import Constraint, ordered, projected
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
+from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.groups import block_products
 from semibayes.linalg.roots import normal_draws
 
@@ -83,12 +84,14 @@ class QuantileProcess:
         return out
 
     @cached_property
+    @one_blas_thread()
     def level_means(self) -> np.ndarray:
         """(level, column)"""
         if self.constraints:
             return np.array([self._level_draws(level).mean(axis=(0, 1)) for level in range(len(self.levels))])
         return self.offset + (self.shapes * self.mean) @ self.directions[:, self.index].T
 
+    @one_blas_thread()
     def at(self, taus: Sequence[float]) -> Posterior:
         weights = self.weights(taus)
         near = np.clip(weights, 0, 1)  # what describes the fit is not extrapolated
@@ -117,6 +120,7 @@ class QuantileProcess:
             self.t_df,
         )
 
+    @one_blas_thread()
     def draws(self, taus: Sequence[float]) -> Draws:
         """Draw j is of one whole quantile function, whichever quantiles are asked for."""
         weights = self.weights(taus)

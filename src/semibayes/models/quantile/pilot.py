@@ -19,9 +19,13 @@ from semibayes.models.quantile.variational import Approximation, Target, approxi
 
 _MOST_ROUNDS, _SETTLED = 25, 0.01  # of refitting the location; the mean move that ends it, in spreads
 _LEAST_KEPT = 0.02  # of an error's variance, in its residual
+_FARTHEST = 10.0  # spreads: an error counts for no more in completing the others
+_STEEPEST = 30.0  # times the usual slope nearby: a steeper one is the gap before a few gross outliers
+_UNMIXING_ROUNDS = 4  # each about halves what a row's neighbours add to its scale
 _MOST_ERRORS = 1_000_000  # enough to see the farthest level of the grid
 _PLACES_IN_A_HEAP = (np.arange(16) - 7.5) / 8
 _MASS_REACH = 1.25  # SDs to each side, at which a mass as heavy as the other rows is as dense as their peak
+_MOST_REACH = 0.5  # SDs: a wider mass would overlap the other rows, and pull at their quantiles
 _LEAST_SLOPE = 0.02  # of the errors against their normal scores, so that a point mass has a finite density
 _BANDWIDTH = 1.3  # times the rows near a level, to the power -1/5
 
@@ -32,6 +36,7 @@ class Pilot:
     scales: np.ndarray
     spread: Spread
     law: np.ndarray  # as `spread.errors`, but with no point masses
+    mass_sds: np.ndarray  # for a row in a point mass, the SD that a fit would have there were it not; else zero
     rows: float  # the effective number
     highest: float  # the share of the errors' law that censoring leaves in view
 
@@ -52,6 +57,7 @@ class Pilot:
         # Beyond the last row the errors' quantiles are flat, which says nothing of the density.
         edge = 0.5 / len(self.scales)
         seen = (ndtr(near[:, :-4]) > edge) & (ndtr(near[:, 4:]) < self.highest - edge)
+        slopes = np.minimum(slopes, _STEEPEST * np.maximum(np.median(slopes, axis=1, keepdims=True), 1.0))
         kernel = np.exp(-(steps[2:-2] ** 2) / 2) * np.where(seen, 1, 1e-9)
         # A slope's logarithm is nearly straight in the score, and a mean of logarithms is not dragged by one far gap.
         return np.exp((kernel * np.log(np.maximum(slopes, _LEAST_SLOPE))).sum(axis=1) / kernel.sum(axis=1))
@@ -60,7 +66,7 @@ class Pilot:
 def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
     design, weights, ties = problem.design, None if problem.weights is None else problem.mass, problem.ties
     tamed = replace(problem, response=ties.tamed(problem.response))
-    location, errors = _locate(tamed)
+    location, errors, leverages = _locate(tamed)
     sizes = np.abs(errors) if problem.observed is None else _completed(problem, errors, np.abs(errors))
     sizes = np.hypot(sizes, ties.half_widths / np.sqrt(3) + 1e-3 * LEAST_SPREAD)
     if one_scale:
@@ -68,22 +74,29 @@ def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
     share = np.count_nonzero(ties.sides) / len(errors)
     model = ScaleModel(design, weights, share)
     scale = model.fit(sizes)
+    if problem.design.groups and not one_scale:
+        mixed = errors, sizes
+        for _ in range(_UNMIXING_ROUNDS):
+            errors, sizes = mixed / _mixing(problem, location, scale.rows)
+            scale = model.fit(sizes)
     law, highest = _law(problem, errors, scale.rows, ties.half_widths)
     spread = model.spread(scale, law)
+    mass_sds = np.broadcast_to(0.0, len(errors))
     if share:  # a mass would lend its density to quantiles that lie clear of it, so it is laid out beyond its bound
         rest = centre_and_spread((errors / scale.rows)[ties.sides == 0])[1] if share < 1 else 1.0
-        reach = ties.sides * scale.rows * rest * min(_MASS_REACH * share / max(1 - share, 0.01), 2 * _MASS_REACH)
+        mass_sds = np.abs(ties.sides) * rest * scale.rows * np.sqrt(leverages / problem.mass)
+        reach = ties.sides * scale.rows * rest * min(_MASS_REACH * share / max(1 - share, 0.01), _MOST_REACH)
         law = _law(problem, errors + reach, scale.rows, ties.half_widths + np.abs(reach))[0]
     if problem.design.groups:
         effects = slice(problem.design.size, None)
         spread = replace(
             spread, group_shape=standard_shape(location.mean[effects], location.precision.variances[effects])
         )
-    return Pilot(location, scale.rows, spread, law, float(problem.mass.sum()), highest)
+    return Pilot(location, scale.rows, spread, law, mass_sds, float(problem.mass.sum()), highest)
 
 
-def _locate(problem: Problem) -> tuple[Approximation, np.ndarray]:
-    """A robust location, and its residuals made as large as the errors."""
+def _locate(problem: Problem) -> tuple[Approximation, np.ndarray, np.ndarray]:
+    """A robust location, its residuals made as large as the errors, and each row's leverage."""
     location, spread = rough_location(problem)
     information = problem.mass * (INFORMATION / spread**2)
     if problem.design.groups:
@@ -107,7 +120,7 @@ def _locate(problem: Problem) -> tuple[Approximation, np.ndarray]:
         )
         if np.abs(fitted - before).mean() < _SETTLED * spread:
             break
-    return location, errors
+    return location, errors, location.variances * information
 
 
 def _with_variance_components(
@@ -135,10 +148,25 @@ def _with_variance_components(
     return location, weights / likelihood.noise
 
 
+def _mixing(problem: Problem, location: Approximation, scales: np.ndarray) -> np.ndarray:
+    """How much larger than its error a row's corrected residual is, for holding its group's other errors too."""
+    groups, inverse = problem.design.groups, location.precision.groups.inverse
+    information = problem.mass * (location.curvature.blocks[:, 0, 0].sum() / problem.mass.sum())
+    leverages = information * groups.row_variances(inverse)
+    common = np.average(scales**2, weights=problem.mass)
+    excess = inverse @ groups.blocks(information**2 * (scales**2 - common)) @ inverse
+    # Beside a model with one variance, a row's own excess counts 1 - 2h times, and its group's enters through the effect.
+    variances = common * (1 - leverages) + (scales**2 - common) * (1 - 2 * leverages) + groups.row_variances(excess)
+    return np.sqrt(
+        np.maximum(variances, _LEAST_KEPT * scales**2) / (scales**2 * np.maximum(1 - leverages, _LEAST_KEPT))
+    )
+
+
 def _completed(problem: Problem, errors: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`values`, with each censored row's replaced by their mean over the errors beyond its own."""
     assert problem.observed is not None
     order, shares = kaplan_meier(errors, problem.observed, problem.mass)
+    values = np.clip(values, *np.array([-1, 1]) * _FARTHEST * centre_and_spread(errors)[1])
     shares[-1] += max(1 - shares.sum(), 1e-12)
     beyond = np.empty(len(errors))
     beyond[order] = (np.cumsum((shares * values[order])[::-1]) / np.cumsum(shares[::-1]))[::-1]

@@ -14,13 +14,14 @@ from semibayes.models.quantile.joint.levels import Grid
 
 _SCALE_PRIOR, _TAIL_PRIOR = 0.4, 0.4  # the half-Cauchy scales of delta, in SDs of the errors
 _LINEAR = 4.0  # a linear term's prior variance over delta^2: its one coefficient is seen far sooner than a curve's many
-_VISIBLE = (
-    0.5  # a departure is left out if, with delta at one SD, the data would weigh less than this against the prior
-)
-_PLAINLY_VISIBLE = 100.0
+# Each departure's SD is also held to this share of a user's prior SD, which is then much the same at every level.
+_OF_BELIEF = 0.4
+# A departure is left out if, with delta at one SD, the data would weigh less than this against its prior.
+_VISIBLE = 0.5
+_PLAINLY_VISIBLE = 100.0  # to leave out a departure of this weight is worth a warning
 _MOST_DEPARTURES = 1500  # beyond one for each of the design's coordinates: the work grows with their cube
-_DEPENDENT = 1e-9
-_QUARTILE = 0.6745
+_DEPENDENT = 1e-9  # a direction of less relative size than this is rounding error
+_QUARTILE = 0.6745  # of the standard normal law
 
 
 @dataclass(frozen=True)
@@ -81,22 +82,19 @@ def pooled(
     size, count = design.size, len(grid)
     gram = design.basis.T @ design.gram @ design.basis / len(design)
     penalties = design.without_groups().penalties
-    flat, believed = (penalties.sum(axis=0) + prior.fixed[:size]) == 0, prior.fixed[:size] > 0
+    flat = (penalties.sum(axis=0) + prior.fixed[:size]) == 0
     constant = _constant(design, gram, flat)
     # The constant is free at every level, so it takes the place of one flat coordinate.
     replaced = np.abs(constant).argsort()[size - constant.any() :]
-    believed &= pools is not None
-    pieces = [_own(prior, design, np.setdiff1d(np.flatnonzero(~believed), replaced), np.ones(count))]
+    pieces = [_own(prior, design, np.setdiff1d(np.arange(size), replaced), np.ones(count))]
     pieces += [
         _fixed(np.full(count, size), np.eye(count), np.full(count, owner), np.zeros(count)) for owner in replaced
     ]
     directions, cut = [np.eye(size), constant[:, None]], False
-    if believed.any():
-        pieces.append(_believed(np.flatnonzero(believed), prior.fixed, grid))
     if pools is not None:
-        chosen = [np.flatnonzero((pools == pool) & ~believed) for pool in np.unique(pools[pools >= 0])]
-        terms = [_departing(some, penalties.sum(axis=0), gram, constant) for some in chosen]
-        directions += [some for some, _, _ in terms]
+        chosen = [np.flatnonzero(pools == pool) for pool in np.unique(pools[pools >= 0])]
+        terms = [_Term.of(some, penalties.sum(axis=0), prior.fixed[:size], gram, constant) for some in chosen]
+        directions += [term.directions for term in terms]
         departures, cut = _departures(terms, size + 1, grid, error_sd, rows)
         pieces += departures
     return _joined(prior, np.hstack(directions), pieces, np.arange(len(penalties))[None], cut)
@@ -114,16 +112,6 @@ def _fixed(index: np.ndarray, shapes: np.ndarray, owners: np.ndarray, precisions
     return _Piece(index, shapes, owners, precisions, np.empty((0, len(index))), np.empty((3, 0)))
 
 
-def _believed(chosen: np.ndarray, precisions: np.ndarray, grid: Grid) -> _Piece:
-    """A user's normal prior holds at every level, and is correlated across them just as the equations are."""
-    sds = np.sqrt(grid.bridge.diagonal())
-    sizes, shapes = np.linalg.eigh(grid.bridge / sds / sds[:, None])
-    shapes = (shapes * np.sqrt(sizes))[:, ::-1][:, : max(_MOST_DEPARTURES // len(chosen), 2)]
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
-    index = np.repeat(chosen, shapes.shape[1])
-    return _fixed(index, np.tile(shapes, len(chosen)), index, precisions[index])
-
-
 def _constant(design: DesignMatrix, gram: np.ndarray, flat: np.ndarray) -> np.ndarray:
     """The combination of the flat coordinates that is 1 in every row, as in `0 + g`; or zero if there is none."""
     if design.intercept:
@@ -133,27 +121,42 @@ def _constant(design: DesignMatrix, gram: np.ndarray, flat: np.ndarray) -> np.nd
     return constant * (constant @ means > 1 - _DEPENDENT)
 
 
-def _departing(
-    chosen: np.ndarray, penalty: np.ndarray, gram: np.ndarray, constant: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A term's directions, of unit size over the rows, their prior variances, and the coordinates they come from.
+@dataclass(frozen=True)
+class _Term:
+    """The directions in which a term departs from its location, each of unit size over the rows.
 
     They are orthogonal to the constant, and the bent ones to the free ones. So a factor's baseline, and whether a
     curve holds its own constant, make no difference.
     """
-    flat, bent = chosen[penalty[chosen] == 0], chosen[penalty[chosen] > 0]
-    directions = np.zeros((len(gram), len(chosen)))
-    directions[np.concatenate([flat, bent]), np.arange(len(chosen))] = 1
-    directions -= np.outer(constant, constant @ gram @ directions)
-    free, waves = directions[:, : len(flat)], directions[:, len(flat) :]
-    lengths = np.sqrt(gram.diagonal()[flat])
-    sizes, turn = np.linalg.eigh(free.T @ gram @ free / lengths / lengths[:, None])
-    free = free / lengths @ (turn[:, sizes > _DEPENDENT] / np.sqrt(sizes[sizes > _DEPENDENT]))
-    waves = waves - free @ (free.T @ gram @ waves)
-    squares = np.maximum((waves * (gram @ waves)).sum(axis=0), 1e-300)
-    variances = squares / penalty[bent]
-    variances = np.append(np.full(free.shape[1], 1.0 if len(bent) else _LINEAR), variances / variances.sum())
-    return np.hstack([free, waves / np.sqrt(squares)]), variances, np.append(flat[: free.shape[1]], bent)
+
+    directions: np.ndarray
+    variances: np.ndarray  # in the prior, over delta^2
+    fixed: np.ndarray  # the further precision that a user's prior gives them
+    owners: np.ndarray
+
+    @classmethod
+    def of(
+        cls, chosen: np.ndarray, penalty: np.ndarray, fixed: np.ndarray, gram: np.ndarray, constant: np.ndarray
+    ) -> "_Term":
+        flat, bent = chosen[penalty[chosen] == 0], chosen[penalty[chosen] > 0]
+        directions = np.zeros((len(gram), len(chosen)))
+        directions[np.concatenate([flat, bent]), np.arange(len(chosen))] = 1
+        directions -= np.outer(constant, constant @ gram @ directions)
+        free, waves = directions[:, : len(flat)], directions[:, len(flat) :]
+        lengths = np.sqrt(gram.diagonal()[flat])
+        sizes, turn = np.linalg.eigh(free.T @ gram @ free / lengths / lengths[:, None])
+        free = free / lengths @ (turn[:, sizes > _DEPENDENT] / np.sqrt(sizes[sizes > _DEPENDENT]))
+        precisions, believed = np.zeros(free.shape[1] + len(bent)), flat[fixed[flat] > 0]
+        if len(believed):  # turned, so that the user's prior is diagonal in them too
+            _, sizes, turn = np.linalg.svd(np.sqrt(fixed[believed, None]) * free[believed])
+            free, precisions[: len(sizes)] = free @ turn.T, (sizes / _OF_BELIEF) ** 2
+        loose = free[:, len(believed) :]
+        waves = waves - loose @ (loose.T @ gram @ waves)
+        squares = np.maximum((waves * (gram @ waves)).sum(axis=0), 1e-300)
+        variances = squares / penalty[bent]
+        variances = np.append(np.full(free.shape[1], 1.0 if len(bent) else _LINEAR), variances / variances.sum())
+        owners = np.append(flat[: free.shape[1]], bent)
+        return cls(np.hstack([free, waves / np.sqrt(squares)]), variances, precisions, owners)
 
 
 def _part_shapes(grid: Grid) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -182,23 +185,22 @@ def error_sd_of(grid: Grid) -> float:
     return float(np.diff(np.interp(ends, grid.scores, grid.errors))[0] / (ends[1] - ends[0]))
 
 
-def _departures(
-    terms: list[tuple[np.ndarray, np.ndarray, np.ndarray]], first: int, grid: Grid, error_sd: float, rows: float
-) -> tuple[list[_Piece], bool]:
+def _departures(terms: list[_Term], first: int, grid: Grid, error_sd: float, rows: float) -> tuple[list[_Piece], bool]:
     """A piece, with a delta of its own, for each term and part. Also whether the limit on size cut any."""
     parts = _part_shapes(grid)
-    weights = [[rows * np.outer(variances, information) for _, information in parts] for _, variances, _ in terms]
+    weights = [[rows * np.outer(term.variances, information) for _, information in parts] for term in terms]
     ranked = -np.sort(-np.concatenate([np.zeros(1), *(some.ravel() for term in weights for some in term)]))
     least = max(_VISIBLE, ranked[min(_MOST_DEPARTURES + first, len(ranked) - 1)] * (1 + 1e-6))
     pieces = []
-    for (_, variances, owners), term in zip(terms, weights, strict=True):
-        for (shapes, _), weight, scale in zip(parts, term, (_SCALE_PRIOR, _TAIL_PRIOR, _TAIL_PRIOR), strict=True):
-            direction, shape = np.nonzero(weight > least)
-            if len(direction):
-                smoothing, penalty = np.array([[1.0], [0.0], [scale * error_sd]]), 1 / variances[None, direction]
-                flat = np.zeros(len(direction))
-                pieces.append(_Piece(first + direction, shapes[:, shape], owners[direction], flat, penalty, smoothing))
-        first += len(variances)
+    for term, some in zip(terms, weights, strict=True):
+        for (shapes, _), weight, scale in zip(parts, some, (_SCALE_PRIOR, _TAIL_PRIOR, _TAIL_PRIOR), strict=True):
+            used, shape = np.nonzero(weight > least)
+            if len(used):
+                smoothing, penalty = np.array([[1.0], [0.0], [scale * error_sd]]), 1 / term.variances[None, used]
+                pieces.append(
+                    _Piece(first + used, shapes[:, shape], term.owners[used], term.fixed[used], penalty, smoothing)
+                )
+        first += len(term.variances)
     return pieces, least > _PLAINLY_VISIBLE
 
 

@@ -9,9 +9,11 @@ from semibayes.models.quantile.pilot import Pilot
 
 MOST_ENTRIES = 10_000_000  # of a matrix for each level: beyond it, the rows could seldom tell the difference
 _NOISE_MULTIPLE = 2.0  # a gap must be this many times what chance gives on average, before it counts
-_WINDOW, _WHOLE = 0.55, 1.0  # SDs in normal scores, of the levels that a slope is taken over
+_WINDOW = 0.55  # the SD in normal scores, of the levels that a slope is taken over
 _MOST_SQUEEZE, _MOST_STRETCH = 2.0, 4.0  # fitted quantiles can touch or cross, where no density does
 _KERNEL_SHARE = 0.5  # of the pilot's bandwidth: under a poor formula the density changes faster than the pilot's
+_RIDGE = 1e-9  # for columns that no row uses
+_LEAST = 0.05  # of the pilot's H is kept, since a kernel sees nothing in a direction with no row near the level
 _CUT = 3.5  # bandwidths
 _EVENLY = np.linspace(-5, 5, 401)
 
@@ -30,23 +32,18 @@ def squared_sizes(matrices: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return np.einsum("kij,kji->k", products, products)
 
 
-def density_corrections(at: Indicators, pilot: Pilot, grid: Grid, modelled: np.ndarray) -> np.ndarray:
-    """For each level, what to add to the pilot's H, which is `grid.densities[k] * modelled`.
+def stretches(at: Indicators, pilot: Pilot, grid: Grid, modelled: np.ndarray) -> np.ndarray:
+    """For each level, the pilot's H, which is `grid.densities[k] * modelled`, times the inverse of the real one.
 
     Where a row's fitted quantiles lie further apart than the pilot's, its density is lower (Hendricks & Koenker). That
     holds if the formula does, so H then goes on towards Powell's kernel estimate, as far as the two evidently differ.
     """
     problem, design = at.problem, at.problem.design
-    # Slopes against the errors' quantiles: about each level, and over the whole grid.
-    windows = np.exp(
-        -(((grid.scores[:, None] - np.append(grid.scores, 0)) / np.append(np.full(len(grid), _WINDOW), _WHOLE)) ** 2)
-        / 2
-    )
+    # Local slopes of the fitted quantiles against the errors' quantiles.
+    windows = np.exp(-(((grid.scores[:, None] - grid.scores) / _WINDOW) ** 2) / 2)
     windows *= np.gradient(grid.scores)[:, None]
     windows *= grid.errors[:, None] - grid.errors @ windows / windows.sum(axis=0)
     spacings = at.raw @ (windows / (grid.errors @ windows))
-    average = design.gram[0] @ spacings
-    spacings *= average[-1] / np.maximum(average, 1e-3 * abs(average[-1]) + 1e-300)
     reach = _KERNEL_SHARE * pilot.bandwidths(grid.scores)
     # A kernel of two halves follows a skewed law. It is scaled to be unbiased where the pilot is right.
     widths = np.array(
@@ -67,9 +64,8 @@ def density_corrections(at: Indicators, pilot: Pilot, grid: Grid, modelled: np.n
         densities[masses] = exact
         densities *= problem.mass[rows, None]
         some, variances = design.rows.take(rows), pilot.location.variances[rows]
-        slopes = some.times_columns(spacings)
-        stretches = 1 + (slopes[:, :-1] - slopes[:, -1:]) / np.maximum(slopes[:, -1:], scales[:, None])
-        spaced = (problem.mass[rows] / scales)[:, None] / np.clip(stretches, 1 / _MOST_SQUEEZE, _MOST_STRETCH)
+        ratios = some.times_columns(spacings) / scales[:, None]
+        spaced = (problem.mass[rows] / scales)[:, None] / np.clip(ratios, 1 / _MOST_SQUEEZE, _MOST_STRETCH)
         # With no row near a level, the kernel's own squares would claim that it has no noise.
         squares = np.maximum(
             variances**2 @ densities**2, np.sum((variances * problem.mass[rows] / scales) ** 2) * expected_squares
@@ -79,7 +75,9 @@ def density_corrections(at: Indicators, pilot: Pilot, grid: Grid, modelled: np.n
     seen, expected, noise = summed(len(design), part)
     seen, expected = design.basis.T @ seen @ design.basis, design.basis.T @ expected @ design.basis
     shares = evident_share(squared_sizes(seen - expected, pilot.location.precision.covariance), noise)
-    return expected + shares[:, None, None] * (seen - expected) - grid.densities[:, None, None] * modelled
+    ridge = np.diag(_RIDGE * (modelled.diagonal() + 1e-6 * modelled.max()))
+    real = (expected + shares[:, None, None] * (seen - expected)) / grid.densities[:, None, None]
+    return np.linalg.solve(real + _LEAST * modelled + ridge, (1 + _LEAST) * modelled + ridge).swapaxes(1, 2)
 
 
 @kernel

@@ -11,6 +11,8 @@ from semibayes.linalg.precision import Elimination
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 
+_LEAST_LOST = 0.1  # of the effect's own variance, so that the group's equation stays smooth
+
 
 def location_first(contrasts: np.ndarray, densities: np.ndarray) -> np.ndarray:
     """The contrasts, turned so that only the first of them moves when all the quantiles shift together."""
@@ -45,6 +47,10 @@ class GroupEquations:
         )
         #: The covariance of each group's effects, given the coefficients.
         self.blocks = elimination.inverse @ noise @ elimination.inverse
+        shared = 2 * mass * pilot.scales * typical[groups.codes] * groups.row_variances(elimination.inverse)
+        own = groups.row_variances(self.blocks)
+        #: The variance that each row's residual lacks, as its own error went into its group's effect.
+        self.lost = np.maximum(shared - own, _LEAST_LOST * own)
 
     def residuals(self, scores: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Of the groups' own equations, from each row's first contrast."""

@@ -9,6 +9,7 @@ from semibayes.inference.newton import Step
 from semibayes.linalg.groups import block_products
 from semibayes.linalg.precision import Curvature, Precision
 from semibayes.models.quantile.joint.coordinates import Coordinates
+from semibayes.models.quantile.joint.densities import MOST_ENTRIES, stretches
 from semibayes.models.quantile.joint.groups import GroupEquations, location_first
 from semibayes.models.quantile.joint.indicators import Blur, Indicators, summed
 from semibayes.models.quantile.joint.levels import Grid
@@ -16,14 +17,15 @@ from semibayes.models.quantile.joint.moments import Weighting
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 
-_BLUR_STEPS = (
-    1,
-    2,
-    4,
-)  # before these steps the blur is taken from the posterior; then it stays, so that all can settle
+_BLUR_STEPS = (1, 2, 4)  # before these the blur is taken from the posterior; then it stays, so that all can settle
 _FEWEST_POINTS, _MOST_POINTS = 3, 10  # at which the equations are linearised
 _NEAR_GAIN = 0.05  # for each degree of freedom: the posterior's mean is so near that the linearisation will do
 _CORRECTED_GAIN, _MOST_PASSES = 0.05, 12  # a correction ends at that share of its step's gain, or after so many passes
+# Where the density is steep, as beside a point mass, no linearisation holds and the check loss itself is minimised.
+_STEEP_MASS = 0.05  # the share of rows in point masses from which that is so from the start
+_TRIAL_POINTS, _CIRCLING = 6, 10.0  # otherwise it is so if, at this point, the mean is still so far away
+_STEEP_GAIN = 0.02  # for each degree of freedom: where that search ends
+_FAINT = 1e-3  # of the prior: enough to choose among coordinates that give the same quantiles
 _PROXIMAL = 0.1  # of the loss's curvature, holds a correction back where no rows would, as beyond a far level
 _SETTLED_GAIN = 1e-3  # for each degree of freedom: a step of a thirtieth of an SD
 _SETTLED_SMOOTHING = 0.1
@@ -41,7 +43,9 @@ class _Point:
 class JointLikelihood:
     """With `apart`, each level's equations are weighted as if they were the only ones."""
 
-    def __init__(self, problem: Problem, pilot: Pilot, grid: Grid, coordinates: Coordinates, apart: bool) -> None:
+    def __init__(
+        self, problem: Problem, pilot: Pilot, grid: Grid, coordinates: Coordinates, apart: bool, parallel: bool
+    ) -> None:
         design = problem.design
         self.problem, self.pilot, self.grid, self.coordinates, self.apart = problem, pilot, grid, coordinates, apart
         whiten = np.linalg.inv(np.linalg.cholesky(grid.bridge))
@@ -58,7 +62,11 @@ class JointLikelihood:
         dense = design.without_groups()
         self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
         self.jacobian = dense.curvature(problem.mass / pilot.scales).dense
-        #: From the last point of linearisation to the posterior's mean: in squared SDs, for each degree of freedom.
+        #: Whether the rows' densities are checked against the pilot's, which `parallel` quantiles take for granted.
+        self.checked = not (parallel or self.groups) and problem.observed is None
+        self.checked &= len(grid) * design.size**2 <= MOST_ENTRIES
+        self.stretches: np.ndarray | None = None
+        #: From the last point of linearisation to the mean: in squared SDs, for each degree of freedom.
         self.distance, self._final = np.inf, False
 
     def begin(self, prior_precision: np.ndarray) -> np.ndarray:
@@ -82,14 +90,14 @@ class JointLikelihood:
         ridge = prior_precision / 100 + 1e-10 * self._loss_curvature.diagonal()
         theta = Precision(Curvature.of(self._loss_curvature), ridge).solve(grid.densities @ totals)
         none = np.broadcast_to(0.0, len(design))
-        self._mass_variances = np.maximum(pilot.location.variances[problem.ties.sides != 0], 1e-20)
         response = problem.response
-        if len(self._mass_variances):
-            response = response + _MASS_OFFSET * problem.ties.sides * np.sqrt(pilot.location.variances)
+        if problem.ties.sides.any():
+            response = response + _MASS_OFFSET * problem.ties.sides * pilot.mass_sds
         factors = np.ones(len(grid)) if self.groups else grid.bridge.diagonal() / grid.densities**2
         blur = self._with_masses(Blur(pilot.location.variances, factors / factors[grid.middle], none))
         at = Indicators(problem, response, grid.levels, blur, np.empty(0), pilot.location.mean[design.size :])
-        self._point = self._evaluate(at, theta)
+        self._point, self._mean, self._score = self._evaluate(at, theta), theta, prior_precision * theta
+        self._steep = np.count_nonzero(problem.ties.sides) > _STEEP_MASS * len(design)
         self._weigh()
         return theta
 
@@ -104,22 +112,38 @@ class JointLikelihood:
             self._final = index + 1 >= _MOST_POINTS or (index + 1 >= _FEWEST_POINTS and self.distance < _NEAR_GAIN)
             if index and self.problem.observed is not None:
                 self._weigh()
-            self._score = self.weighting.score(self._point.sums)
+            sums = self._point.sums
+            if self._final and self.checked:
+                self.stretches = stretches(self.at, self.pilot, self.grid, self.jacobian)
+                sums = self.contrasts @ np.einsum("kij,kj->ki", self.stretches, np.linalg.solve(self.contrasts, sums))
+            if not self._steep:
+                self._score = self.weighting.score(sums) - self.weighting.information @ (self._mean - self._point.theta)
         return self._score, Curvature.of(self.weighting.information)
 
     def advance(self, step: Step) -> np.ndarray:
-        self._precision = step.precision
-        away = step.mean + step.direction - self._point.theta
-        self.distance = away @ self.weighting.information @ away / max(step.edf, 1)
+        self._precision, information = step.precision, self.weighting.information
         if self._final:
-            self._score = self._score - self.weighting.information @ step.direction
+            self._score = self._score - information @ step.direction
             return step.direction
+        self._steep |= step.index >= _TRIAL_POINTS and self.distance > _CIRCLING
         self._correct(step)
-        return self._point.theta - step.mean
+        self._mean = self._point.theta
+        if self._steep:  # several thetas give the same quantiles, and the prior must choose among them
+            faint = Precision(Curvature.of(information), _FAINT * step.prior_precision)
+            self._mean = faint.solve(information @ self._point.theta)
+        self._score, move = step.prior_precision * self._mean, self._mean - step.mean
+        away = move if self._steep else step.direction
+        self.distance = away @ information @ away / max(step.edf, 1)
+        return move
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         small = step.gain < _SETTLED_GAIN * max(step.edf, 1) and smoothing_change < _SETTLED_SMOOTHING
         return small and self._final
+
+    def instruments(self) -> np.ndarray:
+        """(level, design coordinate, theta): theta's score for each unit of a level's sums."""
+        instruments = np.array([self.weighting.instruments(contrast) for contrast in self.contrasts.T])
+        return instruments if self.stretches is None else self.stretches.swapaxes(1, 2) @ instruments
 
     def effects(self, theta: np.ndarray) -> np.ndarray:
         """The groups' effects that go with these coordinates."""
@@ -133,33 +157,33 @@ class JointLikelihood:
         """Move to where the equations take the values that the step foresaw for them, as far as the prior allows.
 
         Where the rows' densities are not the pilot's, plain steps can circle for ever. This is the minimum of a
-        weighted sum of check losses, which is convex.
+        weighted sum of check losses, which is convex. Where the density is steep, the aim is that minimum itself.
         """
-        coordinates, start, aim = self.coordinates, self._point, step.mean + step.direction
-        foreseen = start.sums - self.weighting.fall(step.direction)
-        shapes = np.linalg.solve(self.contrasts.T, self._loss_shapes)
+        coordinates, start, curvature = self.coordinates, self._point, self._loss_curvature
+        aim, shapes = step.mean + step.direction, np.linalg.solve(self.contrasts.T, self._loss_shapes)
         stiffness = (
-            step.prior_precision
-            * self._loss_curvature.diagonal()
-            / np.maximum(self.weighting.information.diagonal(), 1e-300)
+            step.prior_precision * curvature.diagonal() / np.maximum(self.weighting.information.diagonal(), 1e-300)
         )
-        effects, location = self.effects(aim), coordinates.loadings(self.location) if self.groups else None
+
+        def force(sums: np.ndarray) -> np.ndarray:
+            return ((sums @ coordinates.directions)[:, coordinates.index] * shapes).sum(axis=0)
+
+        if self._steep:
+            aim = start.theta
+            tilt, tolerance = stiffness * aim, _STEEP_GAIN * step.edf
+        else:
+            tilt = force(start.sums - self.weighting.fall(aim - start.theta))
+            tolerance = _CORRECTED_GAIN * step.gain
+        effects, location = self.effects(aim), coordinates.loadings(self.location)
 
         def descent(theta: np.ndarray) -> np.ndarray:
             away = theta - aim
-            moved = 0.0 if self.groups is None else self.groups.elimination.regression @ (location @ away)
+            moved = self.groups.elimination.regression @ (location @ away) if self.groups else 0.0
             self._point = self._evaluate(replace(start.at, effects=effects - moved), theta)
-            sums = (self._point.sums - foreseen) @ coordinates.directions
-            return (
-                (sums[:, coordinates.index] * shapes).sum(axis=0)
-                - stiffness * away
-                - _PROXIMAL * (self._loss_curvature @ away)
-            )
+            return force(self._point.sums) - tilt - stiffness * away - _PROXIMAL * (curvature @ away)
 
-        guess = Precision(
-            Curvature.of(self._loss_curvature), stiffness + 1e-10 * self._loss_curvature.diagonal() + 1e-100
-        )
-        minimise(descent, aim, guess, _CORRECTED_GAIN * step.gain, _MOST_PASSES)
+        guess = Precision(Curvature.of(curvature), stiffness + 1e-10 * curvature.diagonal() + 1e-100)
+        minimise(descent, aim, guess, tolerance, _MOST_PASSES * (1 + self._steep))
 
     def _evaluate(self, at: Indicators, theta: np.ndarray) -> _Point:
         design, mass, levels = self.problem.design, self.problem.mass, self.grid.levels
@@ -226,16 +250,14 @@ class JointLikelihood:
         covariance, own = root @ root.T, np.broadcast_to(0.0, len(design))
         cross, blocks = np.empty(0), np.empty(0)
         if self.groups:
-            regression, own = self.groups.elimination.regression, design.groups.row_variances(self.groups.blocks)
+            regression, own = self.groups.elimination.regression, self.groups.lost
             cross = -regression @ covariance
             blocks = -block_products(cross, regression, len(design.groups.columns))
         shared = np.maximum(design.row_variances(covariance, cross, blocks), 0)
         return self._with_masses(Blur(shared, totals / totals[self.grid.middle], own))
 
     def _with_masses(self, blur: Blur) -> Blur:
-        """A mass keeps the pilot's blur. Its own would shrink without end, as the quantiles in it grow ever surer."""
-        if not len(self._mass_variances):
+        """A mass has a blur that stays. Its own would shrink without end, as the quantiles in it grew ever surer."""
+        if not (masses := self.problem.ties.sides != 0).any():
             return blur
-        masses, shared, own = self.problem.ties.sides != 0, blur.shared.copy(), blur.own.copy()
-        shared[masses], own[masses] = 0, self._mass_variances
-        return Blur(shared, blur.factors, own)
+        return Blur(np.where(masses, 0, blur.shared), blur.factors, np.where(masses, self.pilot.mass_sds**2, blur.own))

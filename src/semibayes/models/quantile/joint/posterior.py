@@ -19,7 +19,7 @@ from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of
 from semibayes.models.quantile.joint.indicators import summed
 from semibayes.models.quantile.joint.levels import Grid, choose_levels
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
-from semibayes.models.quantile.joint.sandwich import sandwich
+from semibayes.models.quantile.joint.sandwich import score_covariance
 from semibayes.models.quantile.pilot import Pilot, fit_pilot
 from semibayes.models.quantile.problem import Problem
 from semibayes.settings import Sampling
@@ -49,15 +49,17 @@ def joint_posterior(
     log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
     log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
     prior = IntegratedShrinkage(coordinates.prior, log_delta)
-    likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none")
+    likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none", pooling == "full")
     found = solve(likelihood, prior, likelihood.begin(prior.precision(prior.start)), prior.start, _MOST_STEPS)
 
-    unsure = prior.smoothing_uncertainty(found.precision)
-    mean, (covariance, df), chains = found.mean, sandwich(likelihood, found, unsure, pooling == "full"), None
+    unsure, working = prior.smoothing_uncertainty(found.precision), found.precision.covariance
+    mean, unadjusted, chains = found.mean, working + unsure @ unsure.T, None
+    meat, df = score_covariance(likelihood, working)
+    covariance = unadjusted if meat is None else unadjusted + working @ (meat - found.curvature.dense) @ working
     delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
     if sampling is not None:
         run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)
-        draws = _stretched(run.draws.coordinates, found.precision.covariance + unsure @ unsure.T, covariance)
+        draws = _stretched(run.draws.coordinates, unadjusted, covariance)
         flat = draws.reshape(-1, len(mean))
         mean, covariance = flat.mean(axis=0), np.atleast_2d(np.cov(flat.T))
         delta2 = np.quantile(run.draws.delta2, DELTA_LEVELS, axis=(0, 1)).T
