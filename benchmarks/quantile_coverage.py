@@ -1,6 +1,6 @@
 """The quantile model's error, and how often its 95% intervals hold the truth.
 
-Arguments: [--sets N] [--variants] [SCENARIO ...]. The variants are harder cases, run with method="fast".
+Arguments: [--sets N] [--variants] [SCENARIO ...]. The variants are harder cases.
 """
 
 import argparse
@@ -238,7 +238,7 @@ def particulars(scenario, fit, data, rng):
     return {}
 
 
-def study(scenario, sets, seed=0, method="mcmc"):
+def study(scenario, sets, seed=0):
     """By quantile and quantity: the `share` (for an estimate, its coverage) and the root mean squared `error`."""
     rng, seen = np.random.default_rng(seed), defaultdict(list)
     formula = f"{'Surv(y, event)' if scenario.censoring else 'y'} ~ {' + '.join(scenario.slopes)} + {scenario.terms}"
@@ -247,7 +247,7 @@ def study(scenario, sets, seed=0, method="mcmc"):
         warnings.simplefilter("ignore", sb.FitWarning)
         for index in range(sets):
             data = simulate(scenario, rng, scenario.rows, scenario.groups)
-            fit = sb.fit_quantile(formula, data, scenario.taus, method=method, seed=index, **scenario.options)
+            fit = sb.fit_quantile(formula, data, scenario.taus, seed=index, **scenario.options)
             for name, scores in (differences if scenario.differences else estimates)(scenario, fit, data, rng):
                 for tau, score in zip(taus, scores, strict=True):
                     seen[tau, name].append(score)
@@ -267,10 +267,10 @@ def main():
     parser.add_argument("--sets", type=int, default=500)
     parser.add_argument("--variants", action="store_true")
     arguments = parser.parse_args()
-    scenarios, method = (VARIANTS, "fast") if arguments.variants else (SCENARIOS, "mcmc")
+    scenarios = VARIANTS if arguments.variants else SCENARIOS
     heading("Scenario", "τ", "Each slope", "Each curve", "Quantile", "Shares")
     for name in arguments.names or scenarios:
-        for tau, table in study(scenarios[name], arguments.sets, method=method).groupby(level=0):
+        for tau, table in study(scenarios[name], arguments.sets).groupby(level=0):
             row(name, tau, *cells(scenarios[name], table.droplevel(0)))
 
 

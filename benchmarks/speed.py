@@ -25,10 +25,10 @@ R_WAGES = f"""
 """
 
 
-def our_seconds(data, tau, repeats, threads=1, **options):
+def our_seconds(data, tau, repeats, threads=1):
     sampling = sb.Sampling(threads=threads)
     return median_seconds(
-        lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed, **options), repeats
+        lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed), repeats
     )
 
 
@@ -41,31 +41,27 @@ def estimator_seconds(data, tau, repeats):
 
 
 def against_qgam(path):
-    heading("Rows", "τ", "qgam", "Default MCMC", "Through scikit-learn", '`method="fast"`')
+    heading("Rows", "τ", "qgam", "Default", "Through scikit-learn")
     for rows, repeats in REPEATS.items():
         data = paper_data(rows)
         data.to_csv(path, index=False)
         for tau in (0.5, 0.1):
             peer = r_seconds("qgam", f"qgam({FORMULA}, data = d, qu = {tau}, discrete = TRUE)", path, repeats // 2 | 1)
-            ours = (
-                our_seconds(data, tau, repeats),
-                estimator_seconds(data, tau, repeats),
-                our_seconds(data, tau, repeats, method="fast"),
-            )
+            ours = our_seconds(data, tau, repeats), estimator_seconds(data, tau, repeats)
             row(f"{rows:,}", tau, duration(peer), *(f"{duration(seconds)} ({peer / seconds:.1f}x)" for seconds in ours))
 
 
 def many_quantiles(path):
-    heading("Rows", "mqgam, 19 quantiles", "Default MCMC", "Two cores against one: 19 quantiles", "One quantile")
+    heading("Rows", "mqgam, 19 quantiles", "Default", "Two cores against one")
     for rows in (200, 2_000, 20_000, 200_000):
         data, repeats = paper_data(rows), 3 if rows < 100_000 else 1
         ours, peer = our_seconds(data, MANY, repeats), None
         if rows <= 20_000:
             data.to_csv(path, index=False)
             peer = r_seconds("qgam", f"mqgam({FORMULA}, data = d, qu = (1:19) / 20, discrete = TRUE)", path, 1)
-        gains = ours / our_seconds(data, MANY, repeats, 2), our_seconds(data, 0.5, 5) / our_seconds(data, 0.5, 5, 2)
+        gain = ours / our_seconds(data, MANY, repeats, 2)
         shown = duration(ours) + (f" ({peer / ours:.1f}x)" if peer else "")
-        row(f"{rows:,}", duration(peer) if peer else "not run", shown, *(f"{gain:.2f}x" for gain in gains))
+        row(f"{rows:,}", duration(peer) if peer else "not run", shown, f"{gain:.2f}x")
 
 
 def command_line(path):

@@ -207,7 +207,6 @@ def test_too_many_panels_are_cut_with_a_warning(monkeypatch):
         ("fan", {"along": "blood type"}, "along cannot be"),
         ("fan", {"by": "u"}, "by cannot be"),
         ("coefficients", {"terms": []}, "at least one"),
-        ("trace", {}, "no MCMC"),
     ],
 )
 def test_bad_requests(fit, what, options, message):
@@ -215,3 +214,8 @@ def test_bad_requests(fit, what, options, message):
     with pytest.raises(sb.InputError, match=message):
         fit.plot(what, **options)
     assert pyplot.get_fignums() == open_figures
+
+
+def test_a_mean_fit_has_no_traces():
+    with pytest.raises(sb.InputError, match="MCMC|trace"):
+        sb.fit_mean("weight ~ weeks", sb.example("births")).plot("trace")

@@ -13,7 +13,7 @@ ERROR = np.sqrt(0.95 * 0.05 / SETS)
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_truth_is_recovered_and_covered(name):
     scenario = SCENARIOS[name]
-    table = study.study(scenario, SETS, seed=7, method="fast").unstack()
+    table = study.study(scenario, SETS, seed=7).unstack()
     shares, slopes, curves = table.share, list(scenario.slopes), list(scenario.curves)
     assert shares[slopes].min(axis=None) > 0.95 - 4 * ERROR  # the least of about seventy, over all scenarios
     assert shares[slopes].mean(axis=None) > 0.95 - 3 * ERROR / np.sqrt(len(slopes))

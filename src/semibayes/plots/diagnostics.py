@@ -31,7 +31,7 @@ def trace_panels(fit: FitState, terms: str | Iterable[str] | None = None, tau: A
     convergence = fit.posterior.convergence
     if not isinstance(fit, QuantileState) and convergence is None:
         raise InputError("This fit used no MCMC, so it has no traces.")
-    worst = len(fit.taus) // 2 if convergence is None else int(convergence.ess.argmin())
+    worst = len(fit.posterior.mean) // 2 if convergence is None else int(convergence.ess.argmin())
     draws = named_draws(fit)
     names = list(draws) if terms is None else panels.names_of(terms)
     found, variances = [], {f"delta2[{name}]" for name in fit.spec.penalty_names} - set(fit.spec.linear_names)

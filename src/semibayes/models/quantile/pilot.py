@@ -155,7 +155,7 @@ def _mixing(problem: Problem, location: Approximation, scales: np.ndarray) -> np
     leverages = information * groups.row_variances(inverse)
     common = np.average(scales**2, weights=problem.mass)
     excess = inverse @ groups.blocks(information**2 * (scales**2 - common)) @ inverse
-    # Beside a model with one variance, a row's own excess counts 1 - 2h times, and its group's enters through the effect.
+    # Beside a model with one variance, a row's own excess counts 1 - 2h times; its group's enters by the effect.
     variances = common * (1 - leverages) + (scales**2 - common) * (1 - 2 * leverages) + groups.row_variances(excess)
     return np.sqrt(
         np.maximum(variances, _LEAST_KEPT * scales**2) / (scales**2 * np.maximum(1 - leverages, _LEAST_KEPT))

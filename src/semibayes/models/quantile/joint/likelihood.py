@@ -73,7 +73,7 @@ class JointLikelihood:
         """Start at the coordinates that come nearest to the pilot's quantiles, and return them."""
         problem, pilot, grid, coordinates = self.problem, self.pilot, self.grid, self.coordinates
         design, directions = problem.design.without_groups(), coordinates.directions
-        # Each level's check loss is weighted by its information, and by the stretch of normal scores that it stands for.
+        # Each level's check loss is weighted by its information, and by the normal scores that it stands for.
         spans = 1.0 if self.apart else np.gradient(grid.scores)[:, None] / 2
         self._loss_shapes = coordinates.shapes * (grid.densities / grid.bridge.diagonal())[:, None] * spans
         self._loss_shapes *= np.mean(1 / pilot.scales)
@@ -183,7 +183,7 @@ class JointLikelihood:
             return force(self._point.sums) - tilt - stiffness * away - _PROXIMAL * (curvature @ away)
 
         guess = Precision(Curvature.of(curvature), stiffness + 1e-10 * curvature.diagonal() + 1e-100)
-        minimise(descent, aim, guess, tolerance, _MOST_PASSES * (1 + self._steep))
+        minimise(descent, aim, guess, tolerance, _MOST_PASSES * (2 if self._steep else 1))
 
     def _evaluate(self, at: Indicators, theta: np.ndarray) -> _Point:
         design, mass, levels = self.problem.design, self.problem.mass, self.grid.levels

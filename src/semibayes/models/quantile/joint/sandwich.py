@@ -47,7 +47,7 @@ def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
     gram = likelihood.groups.covariance if likelihood.groups else likelihood.gram
     grams = shares[:, None, None] * gram + (share * gaps if share else 0)
     scores = np.tensordot(grid.levels - np.triu(np.ones((len(shares), len(grid)))), likelihood.instruments(), 1)
-    meat = np.vstack(scores).T @ np.vstack(grams @ scores)
+    meat = np.concatenate(scores).T @ np.vstack(grams @ scores)
     return meat
 
 
