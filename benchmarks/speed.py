@@ -27,9 +27,7 @@ R_WAGES = f"""
 
 def our_seconds(data, tau, repeats, threads=1):
     sampling = sb.Sampling(threads=threads)
-    return median_seconds(
-        lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed), repeats
-    )
+    return median_seconds(lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed), repeats)
 
 
 def estimator_seconds(data, tau, repeats):

@@ -40,7 +40,7 @@ def test_the_original_scale_is_refused_where_it_would_be_undone_by_half():
 def test_a_far_quantile_of_many_rows_has_its_theoretical_sd():
     rng, count, tau = np.random.default_rng(0), 200_000, 0.9999
     samples = ({"x": rng.normal(size=count), "y": rng.normal(size=count)} for _ in range(5))
-    sds = [quick_fit("quantile", "y ~ x", rows, taus=tau).coef().sd[1] for rows in samples]
+    sds = [quick_fit("quantile", "y ~ x", rows, taus=tau, borrow=False).coef().sd[1] for rows in samples]
     theory = np.sqrt(tau * (1 - tau) / count) / stats.norm.pdf(stats.norm.ppf(tau))
     assert np.mean(sds) == pytest.approx(theory, rel=0.4)  # each rests on 20 rows
 

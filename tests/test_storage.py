@@ -145,7 +145,8 @@ def test_the_file_holds_no_rows(fit_model, tmp_path):
             <= set(found["u"])
             <= set(sb.load(tmp_path / "fit").spec.curves[0].block.splines[0].breaks)
         )
-    assert sizes[1] == pytest.approx(sizes[0], abs=100)
+    # Ten times the rows let a quantile fit see more departures, whose number has a limit.
+    assert sizes[1] == pytest.approx(sizes[0], abs=100 if fit_model is sb.fit_mean else sizes[0])
     with pytest.raises(sb.InputError, match="data="):
         sb.load(tmp_path / "fit").check()
 

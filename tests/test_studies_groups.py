@@ -54,9 +54,12 @@ def test_predictions_keep_the_order_and_index_of_the_rows(stores):
 
 
 def test_a_groups_draws_do_not_depend_on_the_other_groups(stores):
-    whole, alone = (groups(quantiles, rows, "store") for rows in (stores, stores[stores["store"] == "西"]))
+    def chains(rows, seed):
+        return sb.fit_quantile("y ~ x + s(u)", rows, [0.3, 0.7], method="mcmc", seed=seed)
+
+    whole, alone = (groups(chains, rows, "store") for rows in (stores, stores[stores["store"] == "西"]))
     assert_frame_equal(whole["西"].coef(), alone["西"].coef(), check_exact=True)
-    assert not whole.coef().equals(groups(quantiles, stores, "store", seed=1).coef())
+    assert not whole.coef().equals(groups(chains, stores, "store", seed=1).coef())
 
 
 def test_several_columns_and_names_that_clash(stores):

@@ -72,12 +72,17 @@ class Units:
 
     def restored_process(self, process: QuantileProcess) -> QuantileProcess:
         spread, chains, groups = self.spread, process.chains, process.groups
+        # The centre goes into each level's intercept. On its own it would be one row's response, and be saved.
+        loadings = process.directions[:, process.index] * spread
+        intercepts = ~loadings[1:].any(axis=0) & (loadings[0] != 0)
+        shift = np.divide(self.centre, loadings[0], out=np.zeros(len(intercepts)), where=intercepts)
         return replace(
             process,
-            offset=process.offset * spread + self.centre * np.eye(1, len(process.offset))[0],
+            mean=process.mean + shift,
+            offset=process.offset * spread,
             directions=process.directions * spread,
             delta2=process.delta2 * spread**2,
-            chains=chains and replace(chains, delta2=chains.delta2 * spread**2),
+            chains=chains and replace(chains, theta=chains.theta + shift, delta2=chains.delta2 * spread**2),
             groups=groups and replace(groups, mean=groups.mean * spread, blocks=groups.blocks * spread**2),
             spread=self._restored_spread(process.spread),
         )
