@@ -8,9 +8,7 @@ VARIANTS = ["groups of 10, far apart", "groups of 10, skewed"]
 SCENARIOS = study.SCENARIOS | {name: study.VARIANTS[name] for name in VARIANTS}
 SETS = 60
 ERROR = np.sqrt(0.95 * 0.05 / SETS)
-SHORT = {
-    "tail, 2000 rows, size 2": pytest.mark.xfail(strict=True, reason="pooling lowers the hump: it is covered 0.85")
-}
+SHORT = {"tail, 2000 rows, size 2": pytest.mark.xfail(strict=True, reason="the pooled hump is covered 0.85")}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=SHORT.get(name, ())) for name in SCENARIOS])
