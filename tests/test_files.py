@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import os
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -38,15 +39,6 @@ def with_dates(date_format):
     return FRAME.to_csv(index=False, date_format=date_format)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return sb.read_table(tmp_path / name, **options)
-
-    return read
-
-
 def workbook(**sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
@@ -69,6 +61,9 @@ SPELLINGS = {
     "currency": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "−$0.25"),
     "title": "Wages, by region\n\n" + CLEAN,
     "padded title": '"Wages\nby region";;;\n;;;\n' + SEMICOLONS,
+    "wrapped title": ',"Wages\nby region",,\n' + CLEAN,
+    "indented wrapped title": ' "Wages\n\nby region"\n' + CLEAN,
+    "title as wide as the table": "Wages, hours, prices, and\nrents, 2024\n\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "group names": "Pay,,Other,More\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,,\n"),
@@ -165,6 +160,71 @@ def test_a_merged_label_stands_in_each_of_its_rows(tmp_path):
     frame = pd.DataFrame({"g": ["a", "a", "b", "b"], "n": [1, 2, 1, 2], "y": [5, 6, 7, 8]})
     frame.set_index(["g", "n"]).to_excel(tmp_path / "a.xlsx", merge_cells=True, engine="openpyxl")
     assert sb.read_table(tmp_path / "a.xlsx").to_dict("list") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("top", "merges"),
+    [
+        ([["g", "x", "y"], [], []], "A1:A3 B1:B3 C1:C3"),
+        ([["g", "Scores"], [None, "x", "y"]], "A1:A2 B1:C1"),
+        ([["g", "x", "y"], [None, "(cm)", "(kg)"]], "A1:A2"),
+        ([["Scores\nby group"], [], ["g", "x", "y"], []], "A1:C2 A3:A4 B3:B4 C3:C4"),
+        ([["g", "x", "y", None, "A note"]], "E1:E4"),
+    ],
+)
+def test_a_merged_header_stays_out_of_the_data(tmp_path, top, merges):
+    book, rows = openpyxl.Workbook(), [["a", 1, 2], ["b", 3, 4], ["c", 5, 6], ["d", 7, 8]]
+    for row in top + rows:
+        book.active.append(row)
+    for cells in merges.split():
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    assert sb.read_table(tmp_path / "a.xlsx")[["g", "x", "y"]].to_numpy().tolist() == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'pipe,y\n"thin,1\nthick,2\n3" bore,3\nwide,4\n',
+        'y,pipe\n1,"thin\n2,3"\n3,wide\n',
+        'x;note;y\n1;same;2,5\n3;";4,5\n5;";6,5\n',
+        '"Pipes\npipe,y\nthin,1\n3",2\nwide,4\nnarrow,5\n',
+        "pipe,y\n" + "thin,1\n" * 500 + '"thick,NA\nwide,3\n3",4\n',
+    ],
+    ids=range(5),
+)
+def test_a_stray_quote_swallows_no_rows(read, text):
+    with pytest.raises(sb.InputError, match="A quote in the row that starts"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["12 High St, Flat 3\nLeeds, UK", "High St,\nLeeds", 'a 3" bore', "a\n\nb", "so; and, so on " * 20_000],
+    ids=len,
+)
+@pytest.mark.parametrize("columns", [["note", "y"], ["y", "note"], ["x", "note", "y"]], ids="".join)
+def test_a_cell_may_be_long_or_span_lines(read, cell, columns):
+    frame, limit = (
+        pd.DataFrame({"x": [1, 2, 3], "note": [cell.strip()] * 3, "y": 4})[columns],
+        csv.field_size_limit(),
+    )
+    assert read(frame.to_csv(index=False)).to_dict("list") == frame.to_dict("list")
+    assert csv.field_size_limit() == limit
+
+
+def test_a_locked_workbook_is_called_locked():
+    with pytest.raises(sb.InputError, match="protected by a password"):
+        sb.read_table(Path(__file__).parent / "data" / "locked.xlsx")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "L1", "windows_1252", "mac_roman", "euc_kr"])
+def test_a_stata_file_takes_python_s_names_of_encodings(tmp_path, encoding):
+    word = "서울" if encoding == "euc_kr" else "Zürich"
+    pd.DataFrame({"town": [word.encode(encoding).decode("latin-1")]}).to_stata(tmp_path / "a.dta")
+    assert sb.read_table(tmp_path / "a.dta", encoding=encoding).town[0] == word
+    with pytest.raises(sb.InputError, match="cannot be read as ascii.*--encoding"):
+        sb.read_table(tmp_path / "a.dta", encoding="ascii")
 
 
 def test_sheets(read):

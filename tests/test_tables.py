@@ -97,7 +97,7 @@ def test_only_a_declared_order_of_levels_is_kept():
 
 def test_times_are_on_their_own_clock():
     times = typed(pd.to_datetime(["1970-01-02 06:00"]).tz_localize("Asia/Tokyo"))
-    assert (times.values.tolist(), times.zone) == ([1.25], "Asia/Tokyo")
+    assert (times.values.tolist(), str(times.zone)) == ([1.25], "Asia/Tokyo")
     assert_array_equal(typed(["1970-01-02T06:00+01:00", "", "1970-01-03T12:00+02:00"]).values, [1.25, np.nan, 2.5])
     assert_array_equal(typed([datetime.time(6), None]).values, [0.25, np.nan])
 
@@ -122,7 +122,9 @@ def test_misreads_are_refused(values, message):
         typed(values)
 
 
-@pytest.mark.parametrize("levels", [["0", "1", "2", "3+"], ["1", "2", "3"], ["18-24", "25-34"], ["1:10", "1:20"]])
+@pytest.mark.parametrize(
+    "levels", [["0", "1", "2", "3+"], ["1", "2", "3"], ["18-24", "25-34"], ["1:10", "1:20"], ["50:50", "70:30"]]
+)
 def test_labels_that_look_like_numbers_stay_factors(levels):
     assert typed(levels * 10).levels == tuple(levels)
 

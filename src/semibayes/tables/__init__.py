@@ -3,10 +3,11 @@
 from semibayes.tables.files import read_table
 from semibayes.tables.frames import as_frame, select
 from semibayes.tables.output import atomic_write, check_output, write_csv
-from semibayes.tables.table import Column, Factor, Numbers, Table, Times
+from semibayes.tables.table import Column, Durations, Factor, Numbers, Table, Times
 
 __all__ = [
     "Column",
+    "Durations",
     "Factor",
     "Numbers",
     "Table",

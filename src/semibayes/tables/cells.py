@@ -1,7 +1,7 @@
 """Columns of text cells, typed. A doubtful column stays text, and is refused only if a formula uses it."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from semibayes.tables import spelling
+from semibayes.errors import InputError
+from semibayes.tables import dates, spelling
 
 _GLANCE = 200  # cells tried first, so that a pattern which fails costs next to nothing
 _MARKS = {".", ","}
@@ -23,6 +24,8 @@ class Conventions:
     date_format: str | None = None
     missing: Collection[str] = ()
     not_missing: Collection[str] = ()
+    last_year: int | None = None
+    text: Collection[str] = ()  # the names of columns to leave as they are written
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class _Numerals:
     floats: pa.ChunkedArray | None = None  # where the cells are numbers just as they stand
 
 
-def typed_columns(columns: list[pa.ChunkedArray], conventions: Conventions, separator: str = "") -> list[pd.Series]:
+def typed_columns(
+    names: Sequence[str], columns: list[pa.ChunkedArray], conventions: Conventions, separator: str = ""
+) -> list[pd.Series]:
     """The columns of one file together, as they share a decimal mark. Cells come with their ends trimmed."""
     labels = [_blanked(column, (*spelling.MISSING, *conventions.missing), conventions) for column in columns]
     values = [_blanked(column, spelling.MISSING_AMONG_VALUES, conventions) for column in labels]
@@ -44,12 +49,12 @@ def typed_columns(columns: list[pa.ChunkedArray], conventions: Conventions, sepa
     if conventions.decimal or (separator == "," and "." in shown):
         shown = {conventions.decimal or "."}
     typed = []
-    for text, cells, digits in zip(labels, values, numerals, strict=True):
+    for name, text, cells, digits in zip(names, labels, values, numerals, strict=True):
         column = None
-        if cells.null_count < len(cells) or text.null_count == len(text):
-            column = _dates(cells, conventions.date_format) if conventions.date_format else None
+        if name not in conventions.text and (cells.null_count < len(cells) or text.null_count == len(text)):
+            column = _times(cells, conventions.date_format, conventions.last_year) if conventions.date_format else None
             if column is None:
-                column = _numbers(digits, shown, separator) if digits.marks else _truths_or_dates(cells)
+                column = _numbers(digits, shown, separator) if digits.marks else _truths_or_times(cells, conventions)
         typed.append(text.to_pandas() if column is None else column)
     return typed
 
@@ -116,17 +121,22 @@ def _numbers(column: _Numerals, shown: set[str], separator: str) -> pd.Series | 
     )
 
 
-def _truths_or_dates(cells: pa.ChunkedArray) -> pd.Series | None:
+def _truths_or_times(cells: pa.ChunkedArray, conventions: Conventions) -> pd.Series | None:
     if _all_match(cells, "(?i:true|false)"):
         truths = pc.equal(pc.utf8_lower(cells), "true").to_pandas()
         return truths.astype("boolean") if cells.null_count else truths
-    return _dates(cells, None) if _all_match(cells, ".*[0-9].*") else None
+    with suppress(InputError):  # it is raised again if a formula uses the column
+        return _times(cells, None, conventions.last_year) if _all_match(cells, ".*[0-9].*") else None
+    return None
 
 
-def _dates(cells: pa.ChunkedArray, date_format: str | None) -> pd.Series | None:
+def _times(cells: pa.ChunkedArray, date_format: str | None, last_year: int | None) -> pd.Series | None:
     distinct = pc.unique(cells).drop_null()
-    labels = distinct.to_pylist()
-    readings = [spelling.dates_in_format(labels, date_format)] if date_format else spelling.date_readings(labels)
-    if not labels or len(readings) != 1 or readings[0] is None:
+    if not (labels := distinct.to_pylist()):
         return None
-    return pd.Series(readings[0].array.take(pc.index_in(cells, distinct).fill_null(-1).to_numpy(), allow_fill=True))
+    times = dates.in_format(labels, date_format, last_year) if date_format else dates.read_times(labels, last_year)
+    if times is None:
+        return None
+    if times.dtype == object:  # only text keeps offsets that vary
+        times = pd.Index([str(time) for time in times])
+    return pd.Series(times.array.take(pc.index_in(cells, distinct).fill_null(-1).to_numpy(), allow_fill=True))

@@ -1,16 +1,17 @@
 """One pandas column as numbers, times or a factor."""
 
 import unicodedata
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semibayes.errors import InputError, listing, warn
-from semibayes.tables import spelling
+from semibayes.errors import InputError
+from semibayes.tables import dates
+from semibayes.tables.labels import in_order, label_of, warn_of_twins
 from semibayes.tables.misreads import refuse_misread, row_name
-from semibayes.tables.table import Column, Factor, Numbers, Times
+from semibayes.tables.table import Column, Durations, Factor, Instants, Numbers, Times
+from semibayes.tables.zones import days
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
@@ -18,18 +19,16 @@ _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 def typed_column(name: str, series: pd.Series, as_factor: bool) -> Column:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _factor(name, series.array.codes, _labels(dtype.categories), sort=False)  # type: ignore[attr-defined]
+        return _factor(name, series.array.codes, np.asarray(dtype.categories), sort=False)  # type: ignore[attr-defined]
     if dtype.kind == "c":
         raise InputError(f"Column {name!r} holds complex numbers.")
     if not as_factor:
         if dtype.kind in "fiu":
             return _numbers(name, series)
-        if dtype.kind == "M":
-            return _times(series)
-        if dtype.kind == "m":
-            return Numbers(pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D"))
+        if dtype.kind in "Mm":
+            return _times(name, series)
         if isinstance(dtype, pd.PeriodDtype):
-            return _times(pd.PeriodIndex(series).to_timestamp())
+            return _times(name, pd.PeriodIndex(series).to_timestamp())
     if not as_factor and str(dtype) == "null[pyarrow]":  # pandas 2 would factorize its missing values as a level
         return Numbers(np.full(len(series), np.nan))
     try:
@@ -40,7 +39,7 @@ def typed_column(name: str, series: pd.Series, as_factor: bool) -> Column:
         ) from None
     values = np.asarray(distinct)
     if as_factor or dtype.kind == "b":
-        return _factor(name, codes, _labels(values))
+        return _factor(name, codes, values)
     return _from_objects(name, series, codes, values)
 
 
@@ -51,18 +50,21 @@ def _from_objects(name: str, series: pd.Series, codes: np.ndarray, distinct: np.
     if kind == "time":
         hours = [time.hour + time.minute / 60 + (time.second + time.microsecond / 1e6) / 3600 for time in distinct]
         return Times(np.append(hours, np.nan)[codes] / 24)
-    if kind in ("date", "datetime") and (dates := spelling.dates_in_format(distinct, "ISO8601")) is not None:
-        return _times(dates.array.take(codes, allow_fill=True))
+    if kind in ("date", "datetime", "timedelta"):
+        return _times(name, series)
     labels = _labels(distinct)
     written = np.array([bool(label.strip()) for label in labels])
-    readings = spelling.date_readings([label.strip() for label in labels if label.strip()])
-    if len(readings) == 1:
-        positions = np.append(np.where(written, written.cumsum() - 1, -1), -1)
-        return _times(readings[0].array.take(positions[codes], allow_fill=True))
     if not written.any():
         return Numbers(np.full(len(codes), np.nan))
+    try:
+        times = dates.read_times([label.strip() for label in labels if label.strip()])
+    except InputError as error:
+        raise InputError(f"Column {name!r} holds dates. {error}") from None
+    if times is not None:
+        positions = np.append(np.where(written, written.cumsum() - 1, -1), -1)
+        return _times(name, times.array.take(positions[codes], allow_fill=True))
     refuse_misread(name, series.index, codes, labels)
-    return _factor(name, codes, labels)
+    return _factor(name, codes, distinct)
 
 
 def _numbers(name: str, series: pd.Series) -> Numbers:
@@ -78,54 +80,53 @@ def _numbers(name: str, series: pd.Series) -> Numbers:
     return Numbers(values)
 
 
-def _times(values: Any) -> Times:
+def _times(name: str, values: Any) -> Numbers:
+    kind = pd.api.types.infer_dtype(values) if values.dtype.kind == "O" else ""
+    if values.dtype.kind == "m" or kind == "timedelta":
+        return Durations(pd.TimedeltaIndex(values).to_numpy() / dates.DAY)
+    if kind:
+        return _time_objects(name, np.asarray(values))
     times = pd.DatetimeIndex(values)
-    clock = (times if times.tz is None else times.tz_localize(None)).to_numpy()
-    days = (clock - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    return Times(days, None if times.tz is None else _zone_name(str(times.tz)))
+    if times.tz is None:
+        return Times(days(times.to_numpy()))
+    clock, utc = times.tz_localize(None).to_numpy(), times.tz_convert(None).to_numpy()
+    return Instants(days(clock), utc, (clock - utc).astype("timedelta64[s]"), times.tz)
 
 
-def _zone_name(name: str) -> str | None:
-    """Some libraries' zones print as no name that pandas can read back."""
-    try:
-        pd.Timestamp(0, tz=name)
-    except (KeyError, ValueError):
-        return None
-    return name
+def _time_objects(name: str, values: np.ndarray) -> Times:
+    """Each may have a zone of its own."""
+    present = ~pd.isna(values)
+    zones: list[Any] = [getattr(value, "tzinfo", None) for value in values[present]]
+    utc = pd.to_datetime(values, utc=True).tz_convert(None).to_numpy()
+    if not any(zones):
+        return Times(days(utc))
+    if not all(zones):
+        raise InputError(f"Column {name!r} holds times with a zone and times without one. Give all of them one.")
+    offsets = np.zeros(len(values), "timedelta64[s]")
+    offsets[present] = [value.utcoffset() for value in values[present]]
+    return Instants(days(utc + offsets), utc, offsets, zones[0])
 
 
 def _labels(values: Any) -> list[str]:
     return [unicodedata.normalize("NFC", value if type(value) is str else label_of(value)) for value in values]
 
 
-def label_of(value: Any) -> str:
-    """One text for a value however it is stored: 1, 1.0 and "1" are the same level."""
-    if isinstance(value, Decimal):
-        return format(value.normalize(), "f")
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    if isinstance(value, np.datetime64 | pd.Timestamp):
-        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def _factor(name: str, codes: np.ndarray, labels: list[str], sort: bool = True) -> Factor:
+def _factor(name: str, codes: np.ndarray, values: np.ndarray, sort: bool = True) -> Factor:
+    _refuse_rounded(name, values)
+    labels = _labels(values)
     levels = [label for label in dict.fromkeys(labels) if label.strip()]
-    if sort:
-        levels.sort()
-        if all(map(spelling.PLAIN_NUMBER.fullmatch, levels)):
-            levels.sort(key=float)
-    _warn_of_twins(name, levels)
+    levels = in_order(levels) if sort else levels
+    warn_of_twins(name, levels)
     positions = {level: position for position, level in enumerate(levels)}
     recoding = np.array([*(positions.get(label, -1) for label in labels), -1], dtype=np.int32)
-    return Factor(recoding[codes], tuple(levels))
+    return Factor(recoding[codes], tuple(levels), any(isinstance(value, str | bytes) for value in values))
 
 
-def _warn_of_twins(name: str, levels: list[str]) -> None:
-    groups: dict[str, list[str]] = {}
-    for level in levels:
-        plain = "".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".\0")
-        groups.setdefault(plain, []).append(level)
-    if len(groups) < len(levels):
-        twins = [level for group in groups.values() if len(group) > 1 for level in group]
-        warn(f"Column {name!r} has levels that differ only in case, spacing or a final stop: {listing(twins)}.")
+def _refuse_rounded(name: str, values: np.ndarray) -> None:
+    """Once floats are more than 1 apart, the identifiers that they stand for may have run together."""
+    for value in values if values.dtype.kind in "fO" else ():
+        if isinstance(value, float | np.floating) and np.isfinite(value) and abs(np.spacing(value)) > 1:
+            raise InputError(
+                f"Column {name!r} holds labels such as {value:.0f} as floating-point numbers, which are too coarse to "
+                "keep them apart. Store them as integers or text from the start."
+            )

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import threading
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -14,13 +15,17 @@ import pyarrow.compute as pc
 from semibayes.errors import InputError
 from semibayes.tables.cells import Conventions, tidy_name, typed_columns
 from semibayes.tables.layout import SAMPLE_ROWS, assemble, find_header
+from semibayes.tables.quotes import refuse_swallowed_rows
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS = 20_000
-_ENCODING_ADVICE = (
+_LONGEST_CELL = 2**31 - 1
+_csv_limit = threading.Lock()
+ENCODING_ADVICE = (
     "Name its encoding with --encoding or encoding=: usually cp1252 from Western Windows, gb18030 from Chinese "
     "Windows, or utf-16 for Excel's Unicode text."
 )
+_UNCLOSED = "A quote is never closed"
 _SEPARATOR_ADVICE = (
     "Put quotes around a cell that holds the separator, or give the separator with --separator or separator=, "
     "or the header's row with --header-row or header_row=."
@@ -34,16 +39,17 @@ def read_delimited(
     try:
         with opener(path, "rt", encoding=encoding or "utf-8") as stream:
             separator = separator or _separator(_from_start(stream).read(_SAMPLE_CHARACTERS))
-            records = csv.reader(_from_start(stream), delimiter=separator, skipinitialspace=True)
-            sample = [[cell.strip() for cell in row] for row in islice(records, header_row or SAMPLE_ROWS)]
+            sample = _records(_from_start(stream), separator, header_row or SAMPLE_ROWS)
             header = find_header(sample, header_row)
             names = [tidy_name(cell) for cell in sample[header]]
             if any("\0" in name for name in names):
                 raise UnicodeError
-            columns = _split(_from_start(stream), separator, header, len(names))
+            _records(_from_start(stream), separator, header)  # pandas would miscount a title's quoted lines
+            columns = _split(stream, separator, header, len(names))
     except UnicodeError:
-        raise InputError(f"It is not {encoding or 'UTF-8'} text. {_ENCODING_ADVICE}") from None
-    return assemble(names, typed_columns(columns, conventions, separator))
+        raise InputError(f"It is not {encoding or 'UTF-8'} text. {ENCODING_ADVICE}") from None
+    refuse_swallowed_rows(sample, header, columns, separator)
+    return assemble(names, typed_columns(names, columns, conventions, separator))
 
 
 def _from_start(stream: IO[str]) -> IO[str]:
@@ -52,6 +58,17 @@ def _from_start(stream: IO[str]) -> IO[str]:
     if stream.read(1) != "\ufeff":
         stream.seek(0)
     return stream
+
+
+def _records(stream: IO[str], separator: str, count: int) -> list[list[str]]:
+    """The next rows, which may be of any width."""
+    with _csv_limit:  # the limit is the whole process's
+        before = csv.field_size_limit(_LONGEST_CELL)
+        try:
+            records = csv.reader(iter(stream.readline, ""), delimiter=separator, skipinitialspace=True)
+            return [[cell.strip() for cell in row] for row in islice(records, count)]
+        finally:
+            csv.field_size_limit(before)
 
 
 def _separator(sample: str) -> str:
@@ -67,20 +84,19 @@ def _separator(sample: str) -> str:
 
 
 def _split(stream: IO[str], separator: str, header: int, width: int) -> list[pa.ChunkedArray]:
-    """The trimmed cells below the header, without empty rows. A spare column catches rows that are too long."""
+    """From a stream at its header, the trimmed cells below, without empty rows."""
     try:
         grid = pd.read_csv(
             stream,
             sep=separator,
-            skiprows=header,
-            names=range(width + 1),
+            names=range(width + 1),  # a spare column catches rows that are too long
             dtype=pd.ArrowDtype(pa.string()),
             na_filter=False,
             skipinitialspace=True,
         )
     except pd.errors.ParserError as error:
         line = re.search(r"fields in line (\d+)", str(error))
-        cause = f"Line {line[1]} has more cells than the header's {width}" if line else "A quote is never closed"
+        cause = f"Line {header + int(line[1])} has more cells than the header's {width}" if line else _UNCLOSED
         raise InputError(f"{cause}. {_SEPARATOR_ADVICE}") from None
     columns = [pa.chunked_array(pa.array(column)) for _, column in grid.items()]
     del grid  # so that each column is freed as it is trimmed

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
-from semibayes.errors import InputError
+from semibayes.errors import InputError, suggestion
+from semibayes.settings import check_count
+from semibayes.tables.arrow import read_parquet
 from semibayes.tables.cells import Conventions
+from semibayes.tables.codes import without_codes
 from semibayes.tables.delimited import read_delimited
+from semibayes.tables.labels import label_of
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
@@ -28,6 +31,8 @@ def read_table(
     date_format: str | None = None,
     missing: _Words = (),
     not_missing: _Words = (),
+    last_year: int | None = None,
+    text: str | Iterable[str] = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel, Parquet, Stata or SPSS file.
 
@@ -52,6 +57,10 @@ def read_table(
         Further words or codes that mean a missing value, such as -999.
     not_missing : sequence, optional
         Words that are labels here, such as "NA" for North America.
+    last_year : int, optional
+        The latest year that a two-digit year can mean.
+    text : sequence of str, optional
+        Columns to leave as they are written, such as codes in which 1.1 and 1.10 differ.
 
     Returns
     -------
@@ -61,7 +70,9 @@ def read_table(
         raise InputError(f"read_table needs the path of a file, not a {type(path).__name__}.")
     separator = "\t" if separator in ("tab", "\\t") else separator
     _check_options(encoding, separator, decimal, header_row, date_format)
-    conventions = Conventions(decimal, date_format, _words(missing), _words(not_missing))
+    if last_year is not None:
+        check_count("last_year", last_year, 1800, 2200)
+    conventions = Conventions(decimal, date_format, _words(missing), _words(not_missing), last_year, _words(text))
     file = Path(os.path.expanduser(path))
     kind = file.suffix.lower()
     try:
@@ -73,9 +84,11 @@ def read_table(
 
             frame = read_workbook(file, sheet, header_row, conventions)
         elif kind in _PARQUET:
-            frame = _read_parquet(file)
+            frame = read_parquet(file)
         elif kind in _LABELLED:
-            frame = _read_labelled(file, encoding)
+            from semibayes.tables.labelled import read_labelled
+
+            frame = read_labelled(file, encoding, conventions.missing)
         else:
             frame = read_delimited(file, encoding, separator, header_row, conventions)
     except InputError as error:
@@ -85,7 +98,11 @@ def read_table(
     except Exception as error:  # each library has exceptions of its own for a damaged file
         cause = getattr(error, "strerror", None) or f"It may be damaged, or of another kind than its name says: {error}"
         raise InputError(f"Cannot read '{path}'. {cause}") from error
-    return _without_codes(frame, list(conventions.missing)) if conventions.missing else frame
+    for name in conventions.text:
+        if name not in frame.columns:
+            raise InputError(f"'{path}' has no column {name!r}. {suggestion(name, map(str, frame.columns))}")
+    # A labelled file's codes are matched as it is read, before they become labels or dates.
+    return frame if kind in _LABELLED else without_codes(frame, conventions.missing)
 
 
 def _check_options(
@@ -123,36 +140,5 @@ def _check_file(file: Path) -> None:
 
 
 def _words(words: _Words) -> tuple[str, ...]:
-    return tuple(map(str, words)) if isinstance(words, Iterable) and not isinstance(words, str) else (str(words),)
-
-
-def _without_codes(frame: pd.DataFrame, words: list[str]) -> pd.DataFrame:
-    """Codes are matched by value too, so that -999 covers -999.0 and files that store numbers."""
-    codes: list[str | float] = list(words)
-    for word in words:
-        with suppress(ValueError):
-            codes.append(float(word))
-    for position, (_, column) in enumerate(list(frame.items())):
-        if column.dtype.kind not in "bMm" and (coded := column.isin(codes)).any():
-            frame.isetitem(position, column.mask(coded).array)
-    return frame
-
-
-def _read_parquet(file: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(file)
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
-
-
-def _read_labelled(file: Path, encoding: str | None) -> pd.DataFrame:
-    """Stata and SPSS. A column is a factor if each of its values has a label; otherwise the labels are only notes."""
-    import pyreadstat
-
-    read = pyreadstat.read_dta if file.suffix.lower() == ".dta" else pyreadstat.read_sav
-    frame, metadata = read(str(file), encoding=encoding, dates_as_pandas_datetime=True)
-    for name, labels in metadata.variable_value_labels.items():
-        codes = sorted(frame[name].dropna().unique())
-        if all(code in labels for code in codes):
-            levels = list(dict.fromkeys(labels[code] for code in codes))
-            frame[name] = pd.Categorical(frame[name].map(labels), levels)
-    return frame
+    given = list(words) if isinstance(words, Iterable) and not isinstance(words, str) else [words]
+    return tuple(dict.fromkeys([*map(str, given), *map(label_of, given)]))  # -9.0 is also written -9

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from semibayes.errors import InputError, suggestion
+from semibayes.tables.arrow import frame_of, series_of, unwrapped
 from semibayes.tables.columns import typed_column
 from semibayes.tables.table import Table
 
@@ -24,13 +26,14 @@ def select(data: Any, names: Iterable[str], factors: Collection[str] = ()) -> Ta
 def as_frame(data: Any, names: list[str] | None = None) -> pd.DataFrame:
     """Any supported table as a pandas frame. With `names`, the other columns need not be converted."""
     if isinstance(data, pd.DataFrame):
-        return data
+        return unwrapped(data)
     if isinstance(data, Mapping):
-        return _from_arrays(data, list(data) if not names else _find(list(data), names))
+        return unwrapped(_from_arrays(data, list(data) if not names else _find(list(data), names)))
     if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
         return pd.DataFrame(data)
     if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
-        return pd.DataFrame(data)
+        keys = dict.fromkeys(key for row in data for key in row)
+        return as_frame({key: [row.get(key) for row in data] for key in keys}, names)
     if isinstance(data, str | os.PathLike):
         raise InputError("The data must be a table, not text or a path: read a file with read_table(path).")
     return _from_other_library(data, names)
@@ -64,12 +67,21 @@ def _array(key: Any, values: Any) -> Any:
         return values.array
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64:
         return values
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return series_of(values).array
+    if hasattr(values, "to_arrow") and hasattr(values, "to_frame"):
+        return _from_other_library(values.to_frame(), None).iloc[:, 0].array
     if hasattr(values, "to_pandas"):
         values = values.to_pandas()
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iu":
+        values = values.tolist()
     try:
-        return pd.Series(values).array
+        series = pd.Series(values)
     except (TypeError, ValueError):
         raise InputError(f"Column {key!r} must be a one-dimensional array, with one value for each row.") from None
+    # Beside a missing value, pandas makes floats of integers.
+    rounded = isinstance(values, list | tuple) and series.dtype == float and series.abs().max() >= 2**53
+    return (pd.Series(values, dtype=object) if rounded else series).array
 
 
 def _from_other_library(data: Any, names: list[str] | None) -> pd.DataFrame:
@@ -85,9 +97,9 @@ def _from_other_library(data: Any, names: list[str] | None) -> pd.DataFrame:
         raise InputError(f"The table cannot be used: {error}") from None
     if names:
         table = table.select(*_find(table.collect_schema().names(), names))
-    frame = (table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_pandas()
-    for name, dtype in frame.dtypes.items():
-        # These libraries list unordered categories as they meet them, which would tie a fit to the rows' order.
-        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-            frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
+    table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
+    beyond_arrow = [name for name, dtype in table.schema.items() if dtype in (narwhals.Object, narwhals.Int128)]
+    frame = frame_of(table.with_columns(*(narwhals.col(name).is_null() for name in beyond_arrow)).to_arrow())
+    for name in beyond_arrow:
+        frame[name] = pd.Series(table[name].to_list(), dtype=object)
     return frame

@@ -34,9 +34,10 @@ def find_header(rows: Sequence[Sequence[str]], header_row: int | None) -> int:
         for position in takewhile(filled.__getitem__, reversed(range(header))):
             if len(filled[position]) >= fewest and _heads_numbers(rows, position):
                 return position
-    # Notes such as "Exported, 2024" or a row of group names may be as wide as a narrow table.
+    # Notes such as "Exported, 2024", a title with commas or a row of group names may be as wide as a narrow table.
     for position in wide[1:]:
-        apart = not filled[position - 1] and len(filled[header]) <= 2
+        alone = position == wide[1] and usual <= filled[position]
+        apart = not filled[position - 1] and (len(filled[header]) <= 2 or alone)
         fuller = position == header + 1 and len(filled[position]) > len(filled[header])
         if (apart or fuller) and _heads_numbers(rows, position) and rows[position] != rows[header]:
             return position

@@ -5,6 +5,7 @@ import pandas as pd
 
 from semibayes.errors import InputError
 from semibayes.tables import spelling
+from semibayes.tables.dates import CLOCK_LIKE, DATE_LIKE, OFFSET
 
 MAX_NUMERIC_LEVELS = 20
 _MOST_ROWS = 0.9
@@ -18,20 +19,29 @@ def refuse_misread(name: str, index: pd.Index, codes: np.ndarray, labels: list[s
     """`labels` are a text column's distinct values, and `codes` their positions, or -1, in each row."""
     cells = [label.strip() for label in labels]
     written = np.array(list(map(bool, cells)))
-    dates = np.array([bool(spelling.DATE_LIKE.fullmatch(cell)) for cell in cells])
+    dates = np.array([bool(DATE_LIKE.fullmatch(cell)) for cell in cells])
     numbers = np.array([bool(spelling.NUMBER_LIKE.fullmatch(cell)) for cell in cells]) & ~dates
-    meant, alike = ("dates", dates) if dates.sum() > numbers.sum() else ("numbers", numbers)
+    clocks = np.array([bool(CLOCK_LIKE.fullmatch(cell)) for cell in cells])
+    meant, alike = max(("numbers", numbers), ("dates", dates), ("times", clocks), key=lambda kind: kind[1].sum())
     if not alike.any():
         return
     stray = written & ~alike
     counts = np.bincount(codes + 1, minlength=len(cells) + 1)[1:]
     rows = counts[written].sum()
     many = alike.sum() > max(min(MAX_NUMERIC_LEVELS, rows / 2), stray.sum())
+    if meant == "times" and not many:  # a few may well be ratios
+        return
     if stray.any():
         culprits = stray & (many or counts[alike].sum() >= _MOST_ROWS * rows)
         cause = f"holds {meant}, but has {{}}. Correct that cell, or name it with --missing or read_table's missing="
     elif meant == "dates":
         culprits, cause = _doubtful_dates(cells, alike)
+    elif meant == "times":
+        culprits = alike & np.array([cell.count(":") == 1 for cell in cells])
+        culprits, cause = (
+            culprits if culprits.any() else alike,
+            "has {}, which is no certain time. Write all as h:mm:ss",
+        )
     else:
         culprits, cause = _doubtful_numbers(cells, alike, many)
     if culprits.any():
@@ -42,6 +52,9 @@ def refuse_misread(name: str, index: pd.Index, codes: np.ndarray, labels: list[s
 
 
 def _doubtful_dates(cells: list[str], written: np.ndarray) -> tuple[np.ndarray, str]:
+    local = written & np.array([not OFFSET.search(cell) for cell in cells])
+    if 0 < local.sum() < written.sum():
+        return local, "holds times with an offset from UTC, but has {}, which has none"
     unread = written & pd.isna(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
     if 0 < unread.sum() < written.sum():
         return unread, "holds dates, but has {}, which is impossible or written unlike the rest"

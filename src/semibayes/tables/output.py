@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import signal
 import tempfile
+import threading
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +17,8 @@ from semibayes.errors import InputError
 
 PathLike = str | os.PathLike[str]
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_draft_folders: set[Path] = set()
 
 
 def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> Path:
@@ -42,14 +47,41 @@ def check_output(path: PathLike, others: Iterable[PathLike] = ()) -> Path:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """A draft path with the same name, whose file replaces `path` only if the block ends without an error."""
     target = check_output(path)
-    with _as_input_error(path), tempfile.TemporaryDirectory(prefix=".semibayes-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
+    with _as_input_error(path), _draft_folder(target.parent) as folder:
+        draft = folder / target.name
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    """Removed however the block ends, even by a signal that would otherwise end the process on the spot."""
+    folder = parent / f".semibayes-{uuid.uuid4().hex[:12]}"
+    in_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    fatal = [number for number in _ENDINGS if in_main and signal.getsignal(number) is signal.SIG_DFL]
+    _draft_folders.add(folder)
+    try:
+        for number in fatal:
+            signal.signal(number, _end_tidily)
+        folder.mkdir(0o700)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _draft_folders.discard(folder)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _end_tidily(number: int, _: object) -> None:
+    for folder in list(_draft_folders):
+        shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # a container's first process outlives the signal
 
 
 @contextmanager

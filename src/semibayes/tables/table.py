@@ -1,6 +1,8 @@
 """Typed columns: what every later stage sees in place of a user's table."""
 
-from dataclasses import dataclass
+import datetime
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,31 +16,42 @@ class Numbers:
     def missing(self) -> np.ndarray:
         return np.isnan(self.values)
 
-    def take(self, rows: np.ndarray | slice) -> "Numbers":
-        return Numbers(self.values[rows])
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, values=self.values[rows])
+
+
+class Durations(Numbers):
+    """In days."""
+
+
+class Times(Numbers):
+    """Days since 1970-01-01 on the column's own clock."""
 
 
 @dataclass(frozen=True)
-class Times(Numbers):
-    """Days since 1970-01-01 on the column's own clock; `zone` names that clock, where the column had one."""
+class Instants(Times):
+    """Times that say how their clock stands to UTC."""
 
-    zone: str | None = None
+    utc: np.ndarray  # datetime64
+    offsets: np.ndarray  # timedelta64[s]
+    zone: datetime.tzinfo  # the first row's, which the others need not follow
 
-    def take(self, rows: np.ndarray | slice) -> "Times":
-        return Times(self.values[rows], self.zone)
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, values=self.values[rows], utc=self.utc[rows], offsets=self.offsets[rows])
 
 
 @dataclass(frozen=True)
 class Factor:
     codes: np.ndarray  # int32 positions in `levels`, -1 where missing
     levels: tuple[str, ...]
+    text: bool = True  # if not, the values were numbers or the like, whose spelling is lost
 
     @property
     def missing(self) -> np.ndarray:
         return self.codes < 0
 
     def take(self, rows: np.ndarray | slice) -> "Factor":
-        return Factor(self.codes[rows], self.levels)
+        return replace(self, codes=self.codes[rows])
 
 
 Column = Numbers | Factor

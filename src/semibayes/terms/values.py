@@ -8,7 +8,7 @@ import numpy as np
 from semibayes.errors import InputError, listing
 from semibayes.formula import Call, Variable
 from semibayes.formula.expressions import ARITHMETIC, Expression, columns_of
-from semibayes.tables import Column, Factor, Numbers, Table, Times, select
+from semibayes.tables import Column, Durations, Factor, Numbers, Table, Times, select
 
 # A coefficient's variance goes as (response / covariate)^2, which must stay within floating point's range.
 LARGEST = 1e60
@@ -30,7 +30,7 @@ def _day_of_year(days: np.ndarray) -> np.ndarray:
 
 
 _CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "hour": lambda days: np.round(days * 86400) % 86400 / 3600,
+    "hour": lambda days: np.round(days * 86400e3) % 86400e3 / 3600e3,
     "weekday": lambda days: (np.floor(days) + 3) % 7,  # 1970-01-01 was a Thursday
     "yday": _day_of_year,
 }
@@ -106,7 +106,7 @@ def _compute(expression: Expression, table: Table, label: str) -> Any:
         return _FUNCTIONS[expression.function](*(_compute(argument, table, label) for argument in expression.arguments))
     (name,) = expression.arguments
     column = table.columns[name] if isinstance(name, str) else None
-    if column is None or not (isinstance(column, Times) or column.missing.all()):
+    if column is None or not (isinstance(column, Times | Durations) or column.missing.all()):
         raise InputError(f"{expression.function}() in {label} needs a column of dates or times.")
     return _CALENDAR[expression.function](numbers(column, str(name), label))
 
