@@ -11,7 +11,8 @@ from semibayes.design.sample import Sample
 from semibayes.design.spec import Spec
 from semibayes.errors import InputError
 from semibayes.linalg.matrix import DesignMatrix
-from semibayes.tables import Times
+from semibayes.tables import Durations, Times
+from semibayes.tables.zones import clock_of
 from semibayes.terms import Block, Formula, Term
 from semibayes.terms.base import Part, Placement, check_columns
 from semibayes.terms.training import Training
@@ -90,8 +91,10 @@ def _arrange(formula: Formula, terms: Sequence[Term], training: Training, sample
     entries = len(sample) * sum(4 * block.runs or block.size for block in blocks)
     if entries > MOST_ENTRIES:
         raise InputError(f"The design would store {entries:,} numbers; the limit is {MOST_ENTRIES:,}.")
-    zones = {name: column.zone for name, column in sample.table.columns.items() if isinstance(column, Times)}
-    return Layout(formula, training.levels, zones, tuple(blocks), width)
+    columns = sample.table.columns.items()
+    zones = {name: clock_of(name, column) for name, column in columns if isinstance(column, Times)}
+    durations = tuple(name for name, column in columns if isinstance(column, Durations))
+    return Layout(formula, training.levels, zones, tuple(blocks), width, durations)
 
 
 class _Coordinates:

@@ -12,7 +12,8 @@ from semibayes.errors import InputError, listing, warn
 from semibayes.linalg.groups import NO_GROUPS, Groups
 from semibayes.linalg.rows import RowMatrix
 from semibayes.linalg.workers import over_rows
-from semibayes.tables import Column, Factor, Table, Times
+from semibayes.tables import Column, Durations, Factor, Numbers, Table, Times, zones
+from semibayes.tables.labels import codes_among
 from semibayes.terms import Block, Formula, Values
 from semibayes.terms.training import Levels
 from semibayes.terms.values import evaluate, missing_rows, numbers, select_for
@@ -41,6 +42,7 @@ class Layout:
     zones: dict[str, str | None]  # of each column of times, by name
     blocks: tuple[Block, ...]
     width: int
+    durations: tuple[str, ...] = ()  # the columns that held them
 
     def of(self, kind: type[Kind]) -> list[Kind]:
         return [block for block in self.blocks if isinstance(block, kind)]
@@ -106,30 +108,22 @@ class Layout:
 
     def shown(self, label: str, values: Any) -> Any:
         """A covariate's values as the user knows them: times as times."""
-        if label not in self.zones:
-            return values
-        times = pd.to_datetime(np.round(np.asarray(values) * 86400e3), unit="ms")
-        zone = self.zones[label]
-        return times if zone is None else times.tz_localize(zone, np.ones(len(times), bool), "shift_forward")
+        return zones.shown(np.asarray(values), self.zones[label]) if label in self.zones else values
 
     def on_clock(self, name: str, column: Column) -> Column:
         """A column of new rows, checked to hold times if it did in training, and in the same zone."""
+        if isinstance(column, Numbers) and zones.is_elapsed(column) and (name in self.zones or name in self.durations):
+            return Times(column.values) if name in self.zones else Durations(column.values)
         if isinstance(column, Times) != (name in self.zones) and not column.missing.all():
             was, now = ("dates or times", "does not") if name in self.zones else ("no dates or times", "does")
             raise InputError(f"The column {name!r} held {was} when the model was fitted, but here it {now}.")
-        zone = self.zones.get(name)
-        if not isinstance(column, Times) or zone is None or column.zone in (None, zone):
-            return column
-        local = pd.to_datetime(np.round(column.values * 86400e3), unit="ms")
-        moved = local.tz_localize(column.zone, np.ones(len(local), bool)).tz_convert(zone).tz_localize(None)
-        return Times(((moved - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(), zone)
+        return zones.on_clock(name, column, self.zones.get(name)) if isinstance(column, Times) else column
 
     def _coded(self, label: str, column: Column) -> np.ndarray:
         if label not in self.levels:
             return numbers(column, label, "The fitted model")
         assert isinstance(column, Factor)
-        known = {level: code for code, level in enumerate(self.levels[label])}
-        codes = np.array([known.get(level, -1) for level in column.levels], np.int32)[column.codes]
+        codes = codes_among(label, column, self.levels[label])
         if (codes < 0).any() and label in self.closed_factors:
             unseen = [column.levels[code] for code in np.unique(column.codes[codes < 0])]
             raise InputError(

@@ -142,6 +142,7 @@ def _design_document(spec: Spec) -> dict[str, Any]:
         "formula": layout.formula.text,
         "levels": list(layout.levels.items()),
         "zones": list(layout.zones.items()),
+        "durations": layout.durations,
         "width": layout.width,
         "blocks": [
             {"kind": b.kind, "name": b.name, "first": b.first, "size": b.size} | b.record() for b in layout.blocks
@@ -165,7 +166,7 @@ def _spec(design: dict[str, Any], reader: Reader) -> Spec:
             raise ValueError(f"{block.name} has {block.size} columns, and should have {size}")
         if block.size and not 0 < block.first <= (width if block.runs else head) - block.size:
             raise ValueError(f"the columns of {block.name} lie outside the design")
-    layout = Layout(formula, levels, dict(design["zones"]), blocks, width)
+    layout = Layout(formula, levels, dict(design["zones"]), blocks, width, design.get("durations", ()))
     names, penalties = design["linear_names"], design["penalty_names"]
     reader.expect(column=width, linear=len(names), slope=len(names) - formula.intercept, penalty=len(penalties))
     for block in layout.of(RandomBlock):
