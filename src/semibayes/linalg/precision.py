@@ -64,9 +64,14 @@ class Precision:
     def __init__(self, curvature: Curvature, prior: np.ndarray) -> None:
         self.size = size = len(curvature.dense)
         self.groups = Elimination(curvature, prior[size:])
-        matrix = self.groups.reduced.copy()
-        matrix.reshape(-1)[:: size + 1] += prior[:size]
-        self._lower, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+        # Where the data fit exactly, a penalty can be lost in the curvature's rounding. It is then raised to that.
+        for floor in (0.0, 1e-12):
+            matrix = self.groups.reduced.copy()
+            diagonal = matrix.reshape(-1)[:: size + 1]
+            diagonal += prior[:size] + (floor and floor * diagonal.max() * (prior[:size] > 0))
+            self._lower, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+            if not failed:
+                break
         if failed:
             raise InputError(
                 "The data do not determine the coefficients: the terms are too nearly dependent, or too few rows "

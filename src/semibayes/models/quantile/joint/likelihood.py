@@ -161,9 +161,9 @@ class JointLikelihood:
         """
         coordinates, start, curvature = self.coordinates, self._point, self._loss_curvature
         aim, shapes = step.mean + step.direction, np.linalg.solve(self.contrasts.T, self._loss_shapes)
-        stiffness = (
-            step.prior_precision * curvature.diagonal() / np.maximum(self.weighting.information.diagonal(), 1e-300)
-        )
+        # In a direction that no row informs, both are rounding errors, of either sign.
+        own, known = (np.maximum(d, 1e-14 * d.max()) for d in map(np.diagonal, (curvature, self.weighting.information)))
+        stiffness = step.prior_precision * own / np.maximum(known, 1e-300)
 
         def force(sums: np.ndarray) -> np.ndarray:
             return ((sums @ coordinates.directions)[:, coordinates.index] * shapes).sum(axis=0)
