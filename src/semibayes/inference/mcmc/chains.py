@@ -57,6 +57,14 @@ class Run:
         return self.ess < _STUCK * self.draws.delta2.shape[0] * self.draws.delta2.shape[1]
 
 
+def checked_draws(settings: Sampling, default: int, stored: int) -> int:
+    """The draws that each chain makes at first, if `stored` numbers for each are within the limit."""
+    draws = settings.draws or max(default * 4 // settings.chains, default // 2)
+    if (numbers := draws * settings.chains * stored) > MOST_STORED:
+        raise InputError(f"These draws would hold at least {numbers:,} numbers; the limit is {MOST_STORED:,}.")
+    return draws
+
+
 def run_chains(
     samplers: Sequence[Sampler],
     basis: np.ndarray,
@@ -70,10 +78,8 @@ def run_chains(
     Convergence is judged on delta^2, sigma, and `basis` times the first coordinates.
     """
     warmup = samplers[0].warmup if settings.warmup is None else settings.warmup
-    first = settings.draws or max(samplers[0].draws * 4 // settings.chains, samplers[0].draws // 2)
+    first = checked_draws(settings, samplers[0].draws, len(samplers) * stored)
     stored_a_draw = len(samplers) * settings.chains * stored
-    if first * stored_a_draw > MOST_STORED:
-        raise InputError(f"These draws would hold {first * stored_a_draw:,} numbers; the limit is {MOST_STORED:,}.")
     owners = [sampler for sampler in samplers for _ in range(settings.chains)]
     chains = [sampler.chain(child, warmup) for sampler, child in zip(owners, seed.spawn(len(owners)), strict=True)]
     kept: list[list[Segment]] = [[] for _ in chains]

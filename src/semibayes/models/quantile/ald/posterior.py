@@ -1,10 +1,11 @@
 """Yang & Huang's asymmetric Laplace posterior at each quantile, with nothing adjusted."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from semibayes.inference.mcmc.chains import Run, Sampler, run_chains
+from semibayes.inference.mcmc.chains import Run, Sampler, checked_draws, run_chains
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior
 from semibayes.inference.robust import quantiles
 from semibayes.linalg.groups import block_products
@@ -37,6 +38,9 @@ def ald_posterior(
 ) -> tuple[Posterior, list[str]]:
     """Also any doubts. With no `chains`, it is the normal approximation."""
     design, weights = problem.design, np.ones(len(problem.design)) if problem.weights is None else problem.weights
+    if chains is not None:
+        stored = len(taus) * (design.rows.width + design.groups.size)
+        checked_draws(chains.sampling, _kind(chains.sampling, design).draws, stored)
     location, spread = rough_location(problem)
     shifts = quantiles(left_out(robust_loss(problem, spread), location), np.array(taus))
     targets = [Target(design, CheckLoss(problem.response, weights, tau), problem.prior, sigma_prior) for tau in taus]
@@ -75,13 +79,18 @@ def _approximate_posterior(problem: Problem, fits: list[Approximation]) -> Poste
     return Posterior(mean, covariance, delta2, edf, groups=groups)
 
 
+def _kind(settings: Sampling, design: DesignMatrix) -> Any:
+    if settings.algorithm == "metropolis":
+        return MetropolisSampler
+    return GibbsSampler if settings.algorithm == "gibbs" or design.groups else HMCSampler
+
+
 def _sample(targets: list[Target], fits: list[Approximation], chains: Chains, workers: Workers) -> list[Run]:
     design, settings = targets[0].design, chains.sampling
 
     def sampler(target: Target, fit: Approximation) -> Sampler:
-        if settings.algorithm == "metropolis":
-            return MetropolisSampler(target, fit, chains.walks, settings.step)
-        return (GibbsSampler if settings.algorithm == "gibbs" or design.groups else HMCSampler)(target, fit)
+        own = (chains.walks, settings.step) if settings.algorithm == "metropolis" else ()
+        return _kind(settings, design)(target, fit, *own)
 
     def run(samplers: list[Sampler]) -> list[Run]:
         return run_chains(

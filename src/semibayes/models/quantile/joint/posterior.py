@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from semibayes.inference.integration import IntegratedShrinkage
-from semibayes.inference.mcmc.chains import Run, run_chains
+from semibayes.inference.mcmc.chains import Run, checked_draws, run_chains
 from semibayes.inference.mcmc.normal import NormalSampler
 from semibayes.inference.newton import Solution, solve
 from semibayes.inference.posterior import Convergence
@@ -39,6 +39,9 @@ def joint_posterior(
     design = problem.design
     workers.begin("Fitting", 1)
     levels, highest = choose_levels(problem, _MOST_SEPARATE / design.size if pooling == "none" else np.inf)
+    if sampling is not None:  # the fewest coordinates that there can be
+        fewest = design.size * len(levels) if pooling == "none" else design.size
+        checked_draws(sampling, NormalSampler.draws, fewest)
     pilot = fit_pilot(problem, one_scale=pooling == "full")
     grid = Grid.of(levels, pilot)
     if pooling == "none":
@@ -46,6 +49,8 @@ def joint_posterior(
     else:
         error_sd = error_sd_of(grid) * float(np.exp(np.log(pilot.scales).mean()))
         coordinates = pooled(problem.prior, design, grid, pools if pooling == "learnt" else None, error_sd, pilot.rows)
+    if sampling is not None:
+        checked_draws(sampling, NormalSampler.draws, len(coordinates))
     log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
     log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
     prior = IntegratedShrinkage(coordinates.prior, log_delta)
