@@ -1,12 +1,14 @@
 """How every kernel is compiled."""
 
-import sys
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+
+from semibayes.linalg.cache import KernelCache
+from semibayes.linalg.workers import tell
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -21,15 +23,16 @@ class _Announcer(event.Listener):
     kept = True
 
     def on_start(self, started: event.Event) -> None:
-        if self.announced or sys.stderr is None or not started.data["dispatcher"].__module__.startswith("semibayes."):
-            return
-        self.announced = True
-        future = (
-            "Later runs reuse it."
-            if self.kept
-            else "No folder can be written to keep it for later runs: set NUMBA_CACHE_DIR to one."
-        )
-        print(f"semibayes is compiling its numerical code, for up to half a minute. {future}", file=sys.stderr)
+        if not self.announced and started.data["dispatcher"].__module__.startswith("semibayes."):
+            self.announced = True
+            tell("semibayes is compiling its numerical code, for up to half a minute.\n")
+
+    def on_lost(self, error: OSError) -> None:
+        if self.kept:
+            self.kept = False
+            tell(
+                f"Later runs cannot reuse it ({error.strerror or error}). Set NUMBA_CACHE_DIR to a folder with room.\n"
+            )
 
     def on_end(self, ended: event.Event) -> None:
         pass
@@ -40,17 +43,10 @@ event.register("numba:compile", _announcer)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, keep the result on disk, and release the GIL so that threads run at once.
-
-    Numba keeps it in NUMBA_CACHE_DIR, or else beside the source, or else in the user's cache folder.
-    """
+    """Compile on first use, keep the result on disk, and release the GIL so that threads run at once."""
     # Unless a kernel's callees are inlined, a fresh run and a cached one call copies that round differently.
-    compiled = numba.njit(nogil=True, forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
-    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        try:
-            compiled.enable_caching()
-        except RuntimeError:  # none of those can be written
-            _announcer.kept = False
+    compiled: Any = numba.njit(nogil=True, forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    compiled._cache = KernelCache(function, _announcer.on_lost)  # in place of enable_caching()'s
     return cast(Function, compiled)
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -19,6 +20,13 @@ _current = threading.local()
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def tell(text: str) -> None:
+    """A note on standard error, which must not stop a fit by being full or closed."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(text, end="", file=sys.stderr, flush=True)
 
 
 def checkpoint() -> None:
@@ -68,7 +76,7 @@ class Workers:
         self._stopped, _current.workers = True, None
         self._pool.shutdown(cancel_futures=True)
         if self._line_open:
-            print(f"\r{'':40}\r", end="", file=sys.stderr, flush=True)
+            tell(f"\r{'':40}\r")
 
     def map(self, function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
         """The calling thread takes its share. A map within a map stays on its own thread."""
@@ -113,4 +121,4 @@ class Workers:
             self._line_open = sys.stderr.isatty() or "ipykernel" in sys.modules
             self._wait = 0.2 if self._line_open else _SECONDS_BETWEEN_LINES
             line = f"{self._stage}: {self._done / self._total:.0%}" if self._total > 1 else f"{self._stage}..."
-            print(f"\r{line:40}" if self._line_open else f"{line}\n", end="", file=sys.stderr, flush=True)
+            tell(f"\r{line:40}" if self._line_open else f"{line}\n")
