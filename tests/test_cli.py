@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -136,6 +137,17 @@ def test_a_saved_fit_predicts_each_row(run):
     )
     assert Path("b.csv").read_text() == out
     assert run("predict", "ozone.csv", "new.csv")[0] == run("predict", "a.fit", "new.csv", "--keep", "id")[0] == 2
+
+
+def test_predictions_keep_codes_as_written_and_are_utf8_in_any_locale(run):
+    rows = pd.DataFrame({"g": ["1.1", "1.10", "x"] * 2, "y": [1, 2, 3, 1, 2, 3.5]})
+    sb.fit_mean("y ~ factor(g)", rows).save("a.fit")
+    Path("new.csv").write_text("g,id,name,n\n1.10,007,张,-1.5\n1.1,,é,2\n", encoding="utf-8")
+    command = [sys.executable, "-m", "semibayes", "predict", "a.fit", "new.csv", "--keep=id", "--keep=name", "--keep=n"]
+    out = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    lines = [line.split(",") for line in out.stdout.decode().splitlines()[1:]]
+    assert [line[1:4] for line in lines] == [["007", "张", "-1.5"], ["", "é", "2.0"]]
+    assert [float(line[4]) for line in lines] == pytest.approx([2, 1])
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -44,8 +45,20 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
+def _run(arguments: Sequence[str] | None) -> None:
+    try:
+        try:
+            app(arguments, prog_name="semibayes")
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()  # while a failure can still be reported
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try the same output again as it exits
+        sys.exit(1 if isinstance(error, BrokenPipeError) else f"Error: the results could not be written. {error}")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command and exit: 0 on success, 2 for bad input, 130 after Ctrl-C."""
+    """Run the command and exit: 0 on success, 1 for a failure, 2 for bad input, 130 after Ctrl-C."""
     gc.set_threshold(200_000)  # importing the libraries makes many objects and no garbage
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a fifth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -54,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.simplefilter("default", sb.FitWarning)
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="semibayes")
+            _run(arguments)
         except sb.InputError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)

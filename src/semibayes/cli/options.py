@@ -71,6 +71,8 @@ class Reading:
     not_missing: Annotated[list[str] | None, _reading("A word, such as NA, that is a label. Repeatable.", "TEXT")] = (
         None
     )
+    last_year: Annotated[int | None, _reading("The latest year that a two-digit year can mean.", "YEAR")] = None
+    text: Annotated[list[str] | None, _reading("A column of codes to leave as written. Repeatable.", "COLUMN")] = None
 
 
 def data_path(data: str) -> Path:

@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for libraries)
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
+_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
 _lock = threading.Lock()
-_limit = ExitStack()
+_before: list[int] = []
 _users = 0
 
 
@@ -20,7 +20,8 @@ def one_blas_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _before[:] = [library.num_threads for library in _blas().lib_controllers]
+            _set_threads([1] * len(_before))
         _users += 1
     try:
         yield
@@ -28,4 +29,12 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.close()
+                _set_threads(_before)
+
+
+def _set_threads(counts: list[int]) -> None:
+    # threadpoolctl ignores other threads until the one that set a limit leaves a `with` block. This block is over no
+    # library, so leaving it hands control back and restores nothing.
+    with _blas().select(user_api=[]).limit():
+        for library, count in zip(_blas().lib_controllers, counts, strict=True):
+            library.set_num_threads(count)
