@@ -134,12 +134,27 @@ def test_bad_input():
         model.score(gappy, Y)
 
 
-@pytest.mark.parametrize("estimator", [MeanRegressor("x0"), QuantileRegressor("x0", method="fast")])
+@pytest.mark.parametrize("posterior", ["calibrated", "ald", "composite"])
+@pytest.mark.parametrize("method", ["fast", "mcmc"])
+def test_every_posterior_pickles(posterior, method):
+    sampling = sb.Sampling(chains=2, draws=20, warmup=10) if method == "mcmc" else None
+    model = QuantileRegressor("x + s(u)", [0.7, 0.3], posterior=posterior, method=method, sampling=sampling).fit(X, Y)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).predict_table(X), model.predict_table(X))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_failed_fit_leaves_the_estimator_unfitted(estimator):
+    for model in (clone(estimator), clone(estimator).fit(X, Y)):
+        with pytest.raises(sb.InputError, match="constant"):
+            model.fit(X, 0 * Y)
+        with pytest.raises(NotFittedError):
+            model.predict(X)
+
+
+@pytest.mark.parametrize("estimator", [MeanRegressor(), QuantileRegressor()])
 def test_sklearns_own_checks(estimator):
-    exempt = {
-        "check_regressors_train": "it wants a good score from a column that the formula leaves out",
-        "check_fit2d_1sample": "it wants certain words in the error",
-        "check_sample_weight_equivalence_on_dense_data": "sampling weights are not counts of repeated rows",
-    }
-    results = check_estimator(estimator, expected_failed_checks=exempt, on_skip=None)
+    # Sampling weights are not counts of repeated rows, and that check's 9 rows cannot determine its 30 columns.
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    failed = [result["check_name"] for result in results if result["status"] == "failed"]
+    assert failed == ["check_sample_weight_equivalence_on_dense_data"]
     assert sum(result["status"] == "passed" for result in results) > 40

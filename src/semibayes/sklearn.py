@@ -41,6 +41,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
         -------
         self
         """
+        self.__dict__.pop("fit_", None)  # if this fit fails, an earlier one must not answer for it
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         frame, settings = self._frame(X, fitting=True), self.get_params(deep=False)
@@ -53,6 +54,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
             added[weights] = _vector(sample_weight, "sample_weight")
         with _as_input_error():
             check_consistent_length(frame, *added.values())
+        if len(frame) == 1:
+            raise InputError("X has only one sample, and a model needs several rows.")
         data = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
         self.fit_ = self._fit(f"`{response}` ~ {terms}", data, weights=weights, **settings)
         return self
@@ -122,6 +125,9 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if "fit_" in state:
             state["fit_"] = type(self.fit_)(without_rows(self.fit_.state))
         return state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
