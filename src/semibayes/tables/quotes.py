@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,9 +17,9 @@ def refuse_swallowed_rows(
     sample: Sequence[Sequence[str]], header: int, columns: list[pa.ChunkedArray], separator: str
 ) -> None:
     """A cell may span lines, unless two lines of its row would each pass for a whole row."""
-    spanning = set()
+    spanning: set[int] = set()
     for column in columns:
-        spanning.update(pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist())
+        spanning.update(np.flatnonzero(pc.match_substring(column, "\n").to_numpy()).tolist())
     records = [*sample[: header + 1], *([column[row].as_py() for column in columns] for row in sorted(spanning))]
     width = max(position for position, name in enumerate(sample[header], 1) if name)
     whole = [row for row in sample[header + 1 :] if len(row) >= width]
