@@ -1,6 +1,8 @@
-"""Doubts about a design, whichever model is fitted to it."""
+"""Doubts about a design and its constraints, whichever model is fitted to it."""
 
 from semibayes.design import Spec
+from semibayes.inference.monotone import Constraint, contradicted
+from semibayes.inference.posterior import Posterior
 from semibayes.terms.local import Local
 from semibayes.terms.random import RandomIntercept
 
@@ -20,3 +22,18 @@ def dependent_curves(spec: Spec) -> list[str]:
         for curve in spec.curves
         if curve.detrended and all(named.count(label) == 1 for label in curve.block.covariates)
     ]
+
+
+def constraints_of(spec: Spec, free: Posterior) -> tuple[tuple[Constraint, ...], list[str]]:
+    """Those of the monotone curves, and a doubt for each that the unconstrained fit, `free`, contradicts."""
+    constraints, doubts = [], []
+    for curve in spec.curves:
+        if curve.block.monotone:
+            constraints.append(constraint := Constraint.of(curve.columns, curve.block.monotone))
+            if any(contradicted(constraint, *pair) for pair in zip(free.mean, free.covariance, strict=True)):
+                doubts.append(
+                    f"The data contradict the constraint that {curve.name} is "
+                    f"{'increasing' if constraint.sign > 0 else 'decreasing'}. The estimates and intervals assume that "
+                    "it holds. Beside a varying coefficient, it holds where that term's `by` is zero."
+                )
+    return tuple(constraints), doubts

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.api.doubts import dependent_curves
+from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.fits import MeanFit
 from semibayes.api.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
-from semibayes.inference.monotone import Constraint, make_monotone
+from semibayes.inference.monotone import make_monotone
 from semibayes.inference.records import Belief, LocalRecord
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
@@ -101,9 +101,10 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
     spec = spec.extended([replace(block, splines=(Spline(term.grid, 1),)) for block, term in pairs])
     grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
     posterior = to_posterior(design, profile, slopes, grids, spec.layout.width)
+    constraints, doubts = constraints_of(spec, posterior)
     return MeanState(
         spec=spec,
-        posterior=make_monotone(posterior, [Constraint.of(*curve, design.gram) for curve in spec.monotone]),
+        posterior=make_monotone(posterior, constraints),
         origin=origin,
         sample=sample.detached(),
         noise=profile.noise,
@@ -117,7 +118,7 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
         ),
         bayes=slopes.bayes,
         liu=choice.liu,
-        doubts=tuple(problem.doubts),
+        doubts=(*problem.doubts, *doubts),
         test=slopes.test,
     )
 

@@ -92,13 +92,16 @@ def steepened(spec: Spec, design: DesignMatrix) -> DesignMatrix:
     Most curves are smoother than a second-order random walk, and a third-order one copes badly with a kink.
     """
     penalties, gram = design.penalties.copy(), design.basis.T @ design.gram @ design.basis
-    pools = pools_of(spec, design)
+    terms = design.terms.copy()
+    for curve in reversed(spec.curves):
+        if curve.block.by in spec.linear_names and curve.coordinates[0] < curve.coordinates[1]:
+            terms[spec.linear_names.index(curve.block.by)] = design.terms[curve.coordinates[0]]
     for curve in spec.curves:
         if len(curve.penalties) == 1:
             penalty = penalties[curve.penalties[0], : design.size]
             bent = np.flatnonzero(penalty)
             # Measured beside the curve's free part, a wave has one size whichever term holds the constant.
-            free = np.flatnonzero((pools == pools[bent[0]]) & ~penalties[:, : design.size].any(axis=0))
+            free = np.flatnonzero((terms == terms[bent[0]]) & ~penalties[:, : design.size].any(axis=0))
             shared = gram[np.ix_(free, bent)]
             waves = gram.diagonal()[bent] - (shared * np.linalg.solve(gram[np.ix_(free, free)], shared)).sum(axis=0)
             penalty[bent] *= np.maximum(waves / waves.max(), 1e-6) ** -_STEEPENING
@@ -106,16 +109,16 @@ def steepened(spec: Spec, design: DesignMatrix) -> DesignMatrix:
 
 
 def pools_of(spec: Spec, design: DesignMatrix) -> np.ndarray:
-    """Coordinates of one number change together across quantiles: a term's, and a linear z's with its `s(u, by=z)`.
+    """Coordinates of one number change together across quantiles: each term's.
 
-    Random intercepts, which shift all of a group's quantiles alike, have -1.
+    The constant part of `s(u, by=z)` is apart, as it is in `z + s(u, by=z)`: were it not, a flat curve would argue that
+    z's average effect is the same at every quantile. Random intercepts, which shift all quantiles alike, have -1.
     """
     pools, named = design.terms.copy(), np.arange(design.size) < design.linear
     for curve in spec.curves:
         named[slice(*curve.coordinates)] = True
-    for curve in reversed(spec.curves):
-        if curve.block.by in spec.linear_names and curve.coordinates[0] < curve.coordinates[1]:
-            pools[spec.linear_names.index(curve.block.by)] = design.terms[curve.coordinates[0]]
+        if curve.block.by is not None and not curve.centred:
+            pools[curve.coordinates[0]] = pools.max() + 1
     return np.where(named | ~design.penalties[:, : design.size].any(axis=0), pools, -1)
 
 

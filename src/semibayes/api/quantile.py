@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.api.doubts import dependent_curves
+from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.fits import QuantileFit
 from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
-from semibayes.inference.monotone import Constraint, make_monotone
+from semibayes.inference.monotone import make_monotone
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.workers import Workers
@@ -94,29 +94,42 @@ def fit_quantile(
         if posterior != "ald" and prior.smoothing is None:
             design = steepened(spec, design)
         observed = sample.observed if origin.censored else None
-        ties = Ties.none(len(sample)) if posterior == "ald" else Ties.of(sample.response, observed)
-        units = Units.of(ties.tamed(sample.target), design.intercept)
+        # Left censoring is right censoring of minus the response.
+        side = terms.censoring if origin.censored else 1
+        response, target = (sample.response, sample.target) if side > 0 else (-sample.response, -sample.target)
+        ties = Ties.none(len(sample)) if posterior == "ald" else Ties.of(response, observed)
+        units = Units.of(ties.tamed(target), design.intercept)
         ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
-        constraints = [Constraint.of(*curve, design.gram) for curve in spec.monotone]
         design, shrinkage = units.shrinkage(prior, spec, design)
+        shrinkage = replace(shrinkage, mean=side * shrinkage.mean)
         problem = Problem(
-            design, units.standardised(sample.target), shrinkage, ties, sample.weights, sample.clusters, observed
+            design, units.standardised(target), shrinkage, ties, sample.weights, sample.clusters, observed
         )
         if posterior == "ald":
             walks = _walks(spec, design, units) if settings.algorithm == "metropolis" else ()
             how = None if chains is None else Chains(chains, np.random.SeedSequence(seed), walks)
             result, doubts = ald_posterior(problem, taus, units.sigma_prior(prior), how, workers)
-            result, process = make_monotone(units.restored(result), constraints), None
+            constraints, contradictions = constraints_of(spec, result := units.restored(result))
+            result, process = make_monotone(result, constraints), None
         else:
             # A pooled curve has no one delta for a user's smoothing prior to govern.
             learnt = borrow and prior.smoothing is None
             pooling: Pooling = "full" if posterior == "composite" else "learnt" if learnt else "none"
             process, doubts = joint_posterior(problem, pooling, pools_of(spec, design), chains, seed, workers)
-            process = replace(units.restored_process(process), bounds=ties.bounds, constraints=tuple(constraints))
-            result = marginals(process, taus)
-    del problem, design  # before the rows are copied
+            process = replace(units.restored_process(process), bounds=ties.bounds)
+            process = process if side > 0 else process.mirrored()
+            constraints, contradictions = constraints_of(spec, result := marginals(process, taus))
+            if constraints:
+                result = marginals(process := replace(process, constraints=constraints), taus)
+    del problem, design, response, target  # before the rows are copied
     state = QuantileState(spec=spec, posterior=result, origin=origin, taus=taus, kind=posterior, process=process)
-    doubts += [*dependent_curves(spec), *_thin_data(taus, sample), *state.unseen(), *_unconverged(state)]
+    doubts += [
+        *contradictions,
+        *dependent_curves(spec),
+        *_thin_data(taus, sample),
+        *state.unseen(),
+        *_unconverged(state),
+    ]
     for doubt in doubts:
         warn(doubt)
     return QuantileFit(replace(state, doubts=tuple(doubts), sample=sample.detached()))

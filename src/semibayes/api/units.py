@@ -71,7 +71,7 @@ class Units:
         )
 
     def restored_process(self, process: QuantileProcess) -> QuantileProcess:
-        spread, chains, groups = self.spread, process.chains, process.groups
+        spread, chains, groups, seen = self.spread, process.chains, process.groups, process.follow_up
         # The centre goes into each level's intercept. On its own it would be one row's response, and be saved.
         loadings = process.directions[:, process.index] * spread
         intercepts = ~loadings[1:].any(axis=0) & (loadings[0] != 0)
@@ -85,6 +85,7 @@ class Units:
             chains=chains and replace(chains, theta=chains.theta + shift, delta2=chains.delta2 * spread**2),
             groups=groups and replace(groups, mean=groups.mean * spread, blocks=groups.blocks * spread**2),
             spread=self._restored_spread(process.spread),
+            follow_up=seen and replace(seen, blind=seen.blind * spread),
         )
 
     def _restored_spread(self, errors: Spread | None) -> Spread | None:

@@ -37,9 +37,7 @@ def _misfits(evidence: Evidence, block: CurveBlock, fineness: int) -> np.ndarray
     most = min(len(evidence.observed) / levels / _LEAST_ROWS, _MOST_CELLS) ** (1 / len(block.splines))
     cells, count = np.zeros(len(evidence.observed), np.intp), 1
     for label, spline in zip(block.covariates, block.splines, strict=True):
-        along = values[label]
-        if spline.cyclic:
-            along = spline.breaks[0] + (along - spline.breaks[0]) % np.ptp(spline.breaks)
+        along = spline.wrapped(values[label])
         steps = equal_cells(along, max(min(fineness * spline.size, int(most)), 1))
         cells, count = cells * (steps.max() + 1) + steps, count * (steps.max() + 1)
         values = values | {label: along}

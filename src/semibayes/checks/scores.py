@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from semibayes.inference.population import error_variance
 from semibayes.linalg.rows import RowMatrix
 from semibayes.results.observed import Observed, moments, pieces
 from semibayes.results.prediction import row_scales, unseen_variance
-from semibayes.results.spread import error_variance, spread_of
+from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
 

@@ -85,19 +85,28 @@ class Layout:
         kept = table if complete.all() else table.take(np.flatnonzero(complete))
         variables = {variable.label: evaluate(variable, kept) for variable in self.formula.predictors}
         values = {label: self._coded(label, column) for label, column in variables.items()}
-        self.warn_beyond(self.blocks, values)
+        beyond = self.warn_beyond(self.blocks, values)
+        for block in self.blocks:
+            if count := np.count_nonzero(block.unsupported(values) & ~beyond):
+                warn(
+                    f"{block.name} is extrapolated in {count:,} of the rows: no training rows of their kind lie near "
+                    "them. Its estimates there rest on smoothness alone."
+                )
         return NewRows(table.index, complete, values, offset_of(self.formula, variables))
 
-    def warn_beyond(self, blocks: Iterable[Block], values: Values) -> None:
+    def warn_beyond(self, blocks: Iterable[Block], values: Values) -> np.ndarray:
+        """Returns which rows lie outside the training range."""
+        beyond = np.array(False)
         ranges: dict[str, tuple[float, float]] = {}
         for block in blocks:
-            for label, (first, last) in block.support().items():
+            for label, (first, last) in block.ranges().items():
                 low, high = ranges.get(label, (first, last))
                 ranges[label] = max(low, first), min(high, last)
         for label, (low, high) in ranges.items():
             slack = 1e-9 * (high - low)
-            count = np.count_nonzero((values[label] < low - slack) | (values[label] > high + slack))
-            if count:
+            outside = (values[label] < low - slack) | (values[label] > high + slack)
+            if count := np.count_nonzero(outside):
+                beyond = beyond | outside
                 ends = " to ".join(
                     f"{end:g}" if isinstance(end, float) else str(end) for end in self.shown(label, [low, high])
                 )
@@ -105,6 +114,7 @@ class Layout:
                     f"{label!r} is outside the training range ({ends}) in {count:,} of the rows. "
                     "There its curves are extrapolated: they continue as straight lines."
                 )
+        return beyond
 
     def shown(self, label: str, values: Any) -> Any:
         """A covariate's values as the user knows them: times as times."""

@@ -18,11 +18,6 @@ class Spec:
     penalty_names: tuple[str, ...]
     penalty_units: np.ndarray  # the user's delta^2 for each unit of the engine's
 
-    @property
-    def monotone(self) -> list[tuple[slice, int]]:
-        """Each monotone curve's raw columns, and 1 if it rises or -1 if it falls."""
-        return [(curve.columns, curve.block.monotone) for curve in self.curves if curve.block.monotone]
-
     def extended(self, blocks: Sequence[CurveBlock]) -> "Spec":
         """With these in place of the blocks of the same names, which had no columns. Theirs come last."""
         width, placed = self.layout.width, {}

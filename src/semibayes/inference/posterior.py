@@ -57,6 +57,9 @@ class Spread:
     levels: np.ndarray  # probabilities, rising
     errors: np.ndarray  # the common error's quantiles at those
     group_shape: np.ndarray | None = None  # likewise for the random intercepts, with mean 0 and variance 1
+    #: (width,): a new group's rows lie `exp(row @ log_stretch)` times as wide as the errors and the effects imply.
+    log_stretch: np.ndarray | None = None
+    stretch_limits: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Posterior:
     convergence: Convergence | None = None
     t_df: float | None = None  # intervals use Student's t with this many degrees of freedom
     exact_draws: bool = False  # predictions, too, take their intervals from the draws, at a cost in time
+    blind: np.ndarray | None = None  # (tau, any, width): changes to the coefficients that censoring would hide
 
     def take(self, chosen: list[int]) -> "Posterior":
         """At some of its quantiles."""

@@ -1,13 +1,13 @@
 """The posterior of a whole quantile function, and its marginals at any quantiles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logit, ndtri
 
-from semibayes.inference.monotone import Constraint, ordered, projected
+from semibayes.inference.monotone import Constraint, Projection
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.groups import block_products
@@ -34,6 +34,17 @@ class SharedEffects:
     location: np.ndarray  # (coordinate,): its shape
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """What censoring hides: on `side` 1 the quantiles above `limit`, and on side -1 those below it."""
+
+    side: int
+    limit: float
+    unseen: np.ndarray  # at each level, the share of the training rows whose quantile lay beyond their follow-up
+    blind: np.ndarray  # (direction, column): changes to the coefficients that no row would show
+    levels: np.ndarray  # (direction,): the level at which each is so
+
+
 @dataclass(frozen=True, kw_only=True)
 class QuantileProcess:
     """At level k the raw coefficients are `offset + directions[:, index] @ (shapes[k] * theta)`."""
@@ -48,8 +59,7 @@ class QuantileProcess:
     covariance: np.ndarray
     delta2: np.ndarray  # (level or 1, penalty, DELTA_LEVELS): the quantiles of each one's posterior
     edf: np.ndarray  # (level, design coordinate)
-    highest: float  # censoring hides the quantiles above it
-    unseen: np.ndarray  # at each level, the share of the training rows whose quantile lay beyond the last event
+    follow_up: FollowUp | None = None
     t_df: float | None = None
     chains: Chains | None = None
     groups: SharedEffects | None = None
@@ -83,12 +93,33 @@ class QuantileProcess:
             row[first], row[second] = 1 - share, share
         return out
 
+    def mirrored(self) -> "QuantileProcess":
+        """That of minus the response, for a fit with no groups."""
+        chains, seen = self.chains, self.follow_up
+        if seen is not None:
+            seen = FollowUp(
+                -seen.side, 1 - seen.limit, seen.unseen[::-1], seen.blind, len(self.levels) - 1 - seen.levels
+            )
+        return replace(
+            self,
+            levels=np.round(1 - self.levels[::-1], 12),
+            errors=-self.errors[::-1],
+            offset=-self.offset,
+            directions=-self.directions,
+            shapes=self.shapes[::-1],
+            delta2=self.delta2[::-1],
+            edf=self.edf[::-1],
+            follow_up=seen,
+            chains=chains and replace(chains, delta2=chains.delta2[::-1]),
+            bounds=(-self.bounds[1], -self.bounds[0]),
+        )
+
     @cached_property
     @one_blas_thread()
     def level_means(self) -> np.ndarray:
         """(level, column)"""
         if self.constraints:
-            return np.array([self._level_draws(level).mean(axis=(0, 1)) for level in range(len(self.levels))])
+            return np.array([self._draws(level).mean(axis=(0, 1)) for level in np.eye(len(self.levels))])
         return self.offset + (self.shapes * self.mean) @ self.directions[:, self.index].T
 
     @one_blas_thread()
@@ -118,17 +149,14 @@ class QuantileProcess:
             self.spread,
             convergence,
             self.t_df,
+            blind=self._blind(weights),
         )
 
     @one_blas_thread()
     def draws(self, taus: Sequence[float]) -> Draws:
         """Draw j is of one whole quantile function, whichever quantiles are asked for."""
         weights = self.weights(taus)
-        coefficients = np.array(
-            [sum(row[k] * self._level_draws(k) for k in np.flatnonzero(row).tolist()) for row in weights]
-        )
-        for index in np.flatnonzero(weights.min(axis=1) < 0):  # a mean of ordered coefficients is in order already
-            coefficients[index] = ordered(coefficients[index], self.constraints)
+        coefficients = np.array([self._draws(row) for row in weights])
         return Draws(coefficients, self._by_level(np.clip(weights, 0, 1), self._delta2_draws))
 
     def difference(self, first: float, second: float) -> Posterior:
@@ -140,9 +168,13 @@ class QuantileProcess:
         else:
             loadings = self._loadings(change @ self.shapes)
             covariance = loadings @ self.covariance @ loadings.T
-        return Posterior(
-            np.diff(pair.mean, axis=0), covariance[None], pair.delta2[:1], pair.edf[:1], draws, t_df=self.t_df
-        )
+        mean, blind = np.diff(pair.mean, axis=0), self._blind(change[None])
+        return Posterior(mean, covariance[None], pair.delta2[:1], pair.edf[:1], draws, t_df=self.t_df, blind=blind)
+
+    def _blind(self, weights: np.ndarray) -> np.ndarray | None:
+        if (seen := self.follow_up) is None or not (used := weights[:, seen.levels] != 0).any():
+            return None
+        return (used[..., None] * seen.blind)[:, used.any(axis=0)]
 
     @staticmethod
     def _by_level(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -169,21 +201,37 @@ class QuantileProcess:
         half, regression = location @ self.covariance, groups.regression
         blocks = groups.blocks + block_products(regression @ (half @ location.T), regression, groups.blocks.shape[1])
         links = np.array([half @ self._loadings(shape).T for shape in weights @ self.shapes])
-        mean, blocks = (np.broadcast_to(part, (len(weights), *part.shape)) for part in (groups.mean, blocks))
+        mean, blocks = (np.broadcast_to(part, (len(weights), *part.shape)) for part in (self._effect_means, blocks))
         return GroupEffects(mean, blocks, -regression[None], links)
 
     @cached_property
     def _theta_draws(self) -> np.ndarray:
         return self.chains.theta if self.chains else in_chains(normal_draws(self.mean, self.covariance, 4000))
 
-    def _level_draws(self, level: int) -> np.ndarray:
-        """(chain, draw, column)"""
-        draws = self._cache.get(level)
-        if draws is None:
-            draws = self.offset + self._theta_draws @ self._loadings(self.shapes[level]).T
-            if self.constraints:
-                draws = self._cache[level] = projected(draws, self.constraints)
-        return draws
+    @cached_property
+    def _effect_means(self) -> np.ndarray:
+        assert self.groups is not None
+        if not self.constraints:
+            return self.groups.mean
+        middle = np.eye(len(self.levels))[len(self.levels) // 2]
+        push = Projection(self.constraints, self._covariance(middle)).push(self._free_draws(middle))
+        moved = self.covariance @ (push @ self._loadings(middle @ self.shapes))
+        return self.groups.mean - self.groups.regression @ (self._loadings(self.groups.location) @ moved)
+
+    def _free_draws(self, weights: np.ndarray) -> np.ndarray:
+        return self.offset + self._theta_draws @ self._loadings(weights @ self.shapes).T
+
+    def _draws(self, weights: np.ndarray) -> np.ndarray:
+        """(chain, draw, column), for a combination of the levels."""
+        if not self.constraints:
+            return self._free_draws(weights)
+        if weights.min() < 0:  # a mean of ordered coefficients is in order, but this is an extrapolation
+            return Projection(self.constraints, self._covariance(weights)).of(self._free_draws(weights))
+        for level in np.flatnonzero(weights).tolist():
+            if level not in self._cache:
+                own = np.eye(len(weights))[level]
+                self._cache[level] = Projection(self.constraints, self._covariance(own)).of(self._free_draws(own))
+        return np.sum([weights[level] * self._cache[level] for level in np.flatnonzero(weights).tolist()], axis=0)
 
     @cached_property
     def _delta2_draws(self) -> np.ndarray:

@@ -96,10 +96,3 @@ def _scores(sizes: np.ndarray) -> tuple[np.ndarray, float]:
     slope = max(mean - _OUTLIER * np.count_nonzero(sizes > _OUTLIER) / len(sizes), 0.5)
     variance = max(clipped @ clipped / len(sizes) - mean**2, 0.1)
     return (clipped - 1) * (slope / variance), slope**2 / variance
-
-
-def standard_shape(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """The law of the groups' effects, at LEVELS: their estimates', blurred by their uncertainty, standardised."""
-    noise = np.random.default_rng(0).standard_normal((-(-20_000 // len(mean)), len(mean)))
-    effects = (mean + np.sqrt(variance) * noise).ravel()
-    return quantiles((effects - effects.mean()) / effects.std(), LEVELS)

@@ -46,8 +46,10 @@ def _line_panels(fit: FitState, curves: list[Curve], level: float, tau: Any, see
     (label,), (spline,) = curves[0].block.covariates, curves[0].block.splines
     grid = np.linspace(spline.breaks[0], spline.breaks[-1], _CURVE_POINTS)
     values = [combine(fit.posterior, curve.matrix({label: grid}, layout.width), level).values for curve in curves]
+    values = [np.where(curve.has_rows({label: grid}), own, np.nan) for curve, own in zip(curves, values, strict=True)]
     # The levels of one term share their scale, so that they can be compared.
     bounds = np.array(values)[:, 2:, [one.index for one in series]]
+    bounds = bounds[np.isfinite(bounds)] if np.isfinite(bounds).any() else np.zeros(1)
     limits = bounds.min() - 0.09 * np.ptp(bounds), bounds.max() + 0.04 * np.ptp(bounds)
     for curve, own in zip(curves, values, strict=True):
         rug = None if seen is None else on_axis(layout, label, _rug(_covariates(curve, seen)[0], spline))
@@ -79,6 +81,8 @@ def _surface_panels(fit: FitState, curves: list[Curve], level: float, tau: Any, 
     grid = {label: axis.ravel() for label, axis in zip(block.covariates, mesh, strict=True)}
     shown = [on_axis(layout, label, axis) for label, axis in zip(block.covariates, mesh, strict=True)]
     values = np.array([combine(fit.posterior, c.matrix(grid, layout.width), level).values[:2] for c in curves])
+    held = np.array([curve.has_rows(grid) for curve in curves])[:, None, None]
+    values = np.ma.masked_invalid(np.where(held, values, np.nan))
     reach, widest = np.abs(values[:, :, chosen]).max(axis=(0, 2, 3))
     for curve, (estimates, sds) in zip(curves, values, strict=True):
         points = []
@@ -127,7 +131,7 @@ def _covariates(curve: Curve, seen: Values) -> list[np.ndarray]:
 def _rug(values: np.ndarray, spline: Spline) -> np.ndarray:
     """One of the values from each stretch that is too short to show two."""
     low, span = spline.breaks[0], spline.breaks[-1] - spline.breaks[0]
-    values = low + (values - low) % span if spline.cyclic else values[(values >= low) & (values <= spline.breaks[-1])]
+    values = spline.wrapped(values) if spline.cyclic else values[(values >= low) & (values <= spline.breaks[-1])]
     marks = np.full(_RUG_MARKS + 1, np.nan)
     marks[((values - low) / span * _RUG_MARKS).astype(int)] = values
     return marks[~np.isnan(marks)]

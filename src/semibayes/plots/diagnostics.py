@@ -29,13 +29,13 @@ def trace_panels(fit: FitState, terms: str | Iterable[str] | None = None, tau: A
     A quantile fit without chains shows its independent draws, at its middle quantile.
     """
     convergence = fit.posterior.convergence
-    if not isinstance(fit, QuantileState) and convergence is None:
+    if not isinstance(fit, QuantileState):
         raise InputError("This fit used no MCMC, so it has no traces.")
-    worst = len(fit.posterior.mean) // 2 if convergence is None else int(convergence.ess.argmin())
+    usual = len(fit.posterior.mean) // 2 if convergence is None else int(convergence.ess.argmin())
     draws = named_draws(fit)
     names = list(draws) if terms is None else panels.names_of(terms)
     found, variances = [], {f"delta2[{name}]" for name in fit.spec.penalty_names} - set(fit.spec.linear_names)
-    for index in [worst] if tau is None else panels.chosen_quantiles(fit, tau):
+    for index in [usual] if tau is None else panels.chosen_quantiles(fit, tau):
         for name in names:
             check_choice("terms", name, list(draws))
             values = draws[name][index]

@@ -1,15 +1,16 @@
 """Finding a fit's curves by name, and the points at which to show them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from semibayes.design import Spec
-from semibayes.errors import InputError, suggestion
+from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.results.estimates import COLUMNS, unclashed
 from semibayes.tables import select
-from semibayes.terms import Curve, Values
+from semibayes.terms import Curve, CurveBlock, Values
 from semibayes.terms.values import check_size, numbers
 
 _CURVE_POINTS = 101
@@ -36,17 +37,34 @@ def find_curves(spec: Spec, name: str) -> tuple[Curve, ...]:
     raise InputError(f"The fit has no curve {name!r}. {suggestion(name, [curve.block.name for curve in spec.curves])}")
 
 
+def grid_of(block: CurveBlock) -> Values:
+    count = _CURVE_POINTS if len(block.splines) == 1 else _SURFACE_POINTS
+    axes = np.meshgrid(*(np.linspace(s.breaks[0], s.breaks[-1], count) for s in block.splines), indexing="ij")
+    return {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
+
+
+def overlap(curves: Sequence[Curve]) -> Values:
+    """A grid over the places where all these curves of one term have rows. It may be empty."""
+    grid = grid_of(block := curves[0].block)
+    held = np.logical_and.reduce([curve.has_rows(grid, near=False) for curve in curves])
+    values = {label: axis[held] for label, axis in grid.items()}
+    if len(block.splines) > 1 or block.splines[0].cyclic or not held.any():
+        return values
+    return {label: np.linspace(axis[0], axis[-1], _CURVE_POINTS) for label, axis in values.items()}
+
+
 def curve_points(spec: Spec, name: str, at: Any = None) -> CurvePoints:
     """`at` is values of the covariate, or a table with a column for each covariate; left out, it is a grid."""
-    curves, layout = find_curves(spec, name), spec.layout
-    block = curves[0].block
-    if at is None:
-        count = _CURVE_POINTS if len(block.splines) == 1 else _SURFACE_POINTS
-        axes = np.meshgrid(*(np.linspace(s.breaks[0], s.breaks[-1], count) for s in block.splines), indexing="ij")
-        values = {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
-    else:
-        values = _given_points(spec, curves[0], at)
-        layout.warn_beyond((block,), values)
+    curves = find_curves(spec, name)
+    return points_of(spec, curves, grid_of(curves[0].block) if at is None else given_points(spec, curves[0], at))
+
+
+def points_of(spec: Spec, curves: tuple[Curve, ...], values: Values) -> CurvePoints:
+    """With a warning if any of the curves has no rows near some of them."""
+    layout, block = spec.layout, curves[0].block
+    beyond = layout.warn_beyond((block,), values)
+    if bare := [curve.name for curve in curves if not (curve.has_rows(values) | beyond).all()]:
+        warn(f"At some of these points {listing(bare)} had no training rows nearby, and is extrapolated.")
     count = len(values[block.covariates[0]])
     shown = {label: layout.shown(label, np.tile(column, len(curves))) for label, column in values.items()}
     if block.by is not None and block.levels:
@@ -57,7 +75,7 @@ def curve_points(spec: Spec, name: str, at: Any = None) -> CurvePoints:
     return CurvePoints(curves, values, labels, layout.width)
 
 
-def _given_points(spec: Spec, curve: Curve, at: Any) -> Values:
+def given_points(spec: Spec, curve: Curve, at: Any) -> Values:
     covariates = curve.block.covariates
     if not isinstance(at, dict) and not hasattr(at, "columns"):
         if len(covariates) > 1:

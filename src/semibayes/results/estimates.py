@@ -45,7 +45,15 @@ def combine(posterior: Posterior, matrix: np.ndarray, level: float) -> Estimates
     if posterior.draws is not None:
         for index, draws in enumerate(posterior.draws.coefficients):
             estimates.values[2:, index] = interval_of_draws(matrix, draws.reshape(-1, draws.shape[-1]), level)
+    if posterior.blind is not None:
+        hidden = undetermined(posterior.blind @ matrix.T, estimates.values[1])
+        estimates.values[1:, hidden] = [[np.inf], [-np.inf], [np.inf]]
     return estimates
+
+
+def undetermined(moves: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """(tau, item): whether any of its `moves` (tau, any, item), which no row would show, is more than rounding."""
+    return np.abs(moves).max(axis=1) > 1e-4 * sds
 
 
 def interval_of_draws(matrix: np.ndarray, draws: np.ndarray, level: float) -> np.ndarray:

@@ -12,7 +12,7 @@ from semibayes.design.sample import events_of, response_of
 from semibayes.errors import InputError, listing, warn
 from semibayes.results.estimates import COLUMNS
 from semibayes.results.observed import moments, pieces
-from semibayes.results.prediction import inverse_of, mixed_quantiles, row_scales, unseen_variance
+from semibayes.results.prediction import inverse_of, mixed_quantiles, row_scales, row_stretches, unseen_variance
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice, check_level
@@ -130,12 +130,14 @@ def _widened(knots: np.ndarray, quantiles: np.ndarray, sds: np.ndarray, scores: 
 def _about_mean(fit: FitState, rows: NewRows, mean: np.ndarray, sd: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """(score, row): quantiles of a new response, from its error, an unseen group's effect and the mean's own error."""
     spread, probabilities = spread_of(fit), ndtr(np.append(scores, 0))
-    scales = row_scales(spread, fit.spec.layout.rows(rows.values, len(mean)))
+    design = fit.spec.layout.rows(rows.values, len(mean))
+    scales = row_scales(spread, design)
     errors = np.outer(np.interp(probabilities, spread.levels, spread.errors), scales)
     if fit.spec.layout.of(RandomBlock):
         between = np.sqrt(unseen_variance(fit.spec, fit.posterior, rows.values))
         if (unseen := between > 0).any():
             errors[:, unseen] = mixed_quantiles(spread, probabilities, scales[unseen], between[unseen])
+            errors *= row_stretches(fit.spec, spread, design, rows.values)
     distances = np.sqrt((errors[:-1] - errors[-1]) ** 2 + np.outer(scores, sd) ** 2)
     return mean + errors[-1] + np.sign(scores)[:, None] * distances
 

@@ -15,7 +15,7 @@ from semibayes.inference.posterior import Posterior, Spread
 from semibayes.inference.process import QuantileProcess
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.rows import RowMatrix
-from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws
+from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws, undetermined
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 from semibayes.terms import RandomBlock, Values
@@ -65,6 +65,9 @@ def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool 
             estimates = _rearranged(fit, fit.process, rows, groups, values) + shift
             part = Estimates.symmetric(estimates, variance, critical).values
             part[[0, 2, 3]] = np.clip(part[[0, 2, 3]], *fit.process.bounds)
+            if level is not None and posterior.blind is not None and (seen := fit.process.follow_up):
+                hidden = undetermined(np.array([rows.times_columns(some.T).T for some in posterior.blind]), part[1])
+                part[1, hidden], part[3 if seen.side > 0 else 2, hidden] = np.inf, seen.side * np.inf
         else:
             part = Estimates.symmetric(mean, variance, critical).values
             if level is not None and posterior.exact_draws and posterior.draws is not None:
@@ -86,10 +89,10 @@ def _rearranged(
 ) -> np.ndarray:
     """(tau, row). Each row's quantiles are put in order over the whole grid, whichever of them are asked for."""
     quantiles, effects = rows.times_columns(process.level_means.T), 0.0
-    if process.groups is not None:
+    if fit.posterior.groups is not None:
         middle = replace(fit.posterior, delta2=np.median(process.delta2, axis=2))
         quantiles = quantiles + _population_shift(fit.spec, middle, tuple(process.levels), rows, values).T
-        effects = groups.times(process.groups.mean)
+        effects = groups.times(fit.posterior.groups.mean[0])
     return process.weights(fit.taus) @ np.sort(quantiles, axis=1).T + effects
 
 
@@ -111,6 +114,14 @@ def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
 
 def row_scales(spread: Spread, rows: RowMatrix) -> np.ndarray:
     return np.exp(np.clip(rows.times(spread.log_scale), *spread.limits))
+
+
+def row_stretches(spec: Spec, spread: Spread, rows: RowMatrix, values: Values) -> np.ndarray:
+    """How much wider a new group's rows lie than a shift of each group would have them. It is 1 for a known group."""
+    if spread.log_stretch is None:
+        return np.ones(len(rows))
+    new = next(values[block.group] < 0 for block in spec.layout.of(RandomBlock) if block.eliminated)
+    return np.exp(new * np.clip(rows.times(spread.log_stretch), *spread.stretch_limits))
 
 
 def unseen_variance(spec: Spec, posterior: Posterior, values: Values) -> np.ndarray:
@@ -155,5 +166,6 @@ def _population_shift(
         assert spread is not None
         scales = row_scales(spread, rows)[unseen]
         within = np.interp(taus, spread.levels, spread.errors)[:, None] * scales
-        shift[:, unseen] = mixed_quantiles(spread, np.array(taus), scales, between[unseen]) - within
+        mixed = mixed_quantiles(spread, np.array(taus), scales, between[unseen])
+        shift[:, unseen] = mixed * row_stretches(spec, spread, rows, values)[unseen] - within
     return shift

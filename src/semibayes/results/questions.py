@@ -9,7 +9,7 @@ import pandas as pd
 
 from semibayes.design import Spec
 from semibayes.errors import InputError, listing, suggestion
-from semibayes.results.curves import CurvePoints, curve_points, find_curves
+from semibayes.results.curves import CurvePoints, find_curves, given_points, overlap, points_of
 from semibayes.results.simultaneous import all_zero
 from semibayes.results.state import FitState
 from semibayes.settings import check_choice
@@ -43,10 +43,14 @@ def group_difference(
         raise InputError(
             f"{block.name} has one curve only. Groups have curves of their own in s(x, by=g), for a factor g."
         )
-    points = curve_points(spec, block.name, at)
-    pair = [points.curves[_level_code(block.levels, level, str(block.by))] for level in (first, second)]
+    curves = find_curves(spec, block.name)
+    pair = tuple(curves[_level_code(block.levels, level, str(block.by))] for level in (first, second))
     if pair[0] is pair[1]:
         raise InputError("A difference needs two different groups.")
+    values = overlap(pair) if at is None else given_points(spec, pair[0], at)
+    if at is None and not len(values[block.covariates[0]]):
+        raise InputError(f"{first!r} and {second!r} have rows at no common {' and '.join(block.covariates)}.")
+    points = points_of(spec, pair, values)
     before, after = (_whole_effect(spec, curve, points.values, constant) for curve in pair)
     return after - before, {label: column[: len(after)] for label, column in list(points.labels.items())[1:]}
 
@@ -58,7 +62,8 @@ def curve_tests(fit: FitState, name: str | None) -> pd.DataFrame:
     for curve in curves:
         for term, hypothesis, matrix in _hypotheses(spec, curve):
             # A monotone curve's estimate leans away from flat even when the truth is flat, so no such test holds.
-            results = np.full((2, len(posterior.mean)), np.nan) if curve.block.monotone else all_zero(posterior, matrix)
+            testable = len(matrix) and not curve.block.monotone
+            results = all_zero(posterior, matrix) if testable else np.full((2, len(posterior.mean)), np.nan)
             rows += [(term, hypothesis, *row) for row in zip(*fit.keys.values(), *results, strict=True)]
     return pd.DataFrame(rows, columns=["term", "hypothesis", *fit.keys, "statistic", "p_value"])
 
@@ -69,21 +74,26 @@ def _hypotheses(spec: Spec, curve: Curve) -> Iterator[tuple[str, str, np.ndarray
     if block.levels:  # a factor's coefficient is a level's difference from the first
         if curve.level == 0:
             return
-        effect = effect - _on_grid(spec, find_curves(spec, block.name)[0])
+        baseline = find_curves(spec, block.name)[0]
+        effect = _on_grid(spec, curve, baseline) - _on_grid(spec, baseline, curve)
         term += f" - [{block.levels[0]}]"
-    yield term, "constant", effect - effect.mean(axis=0)
+    yield term, "constant", effect - effect.sum(axis=0) / max(len(effect), 1)
     if block.levels:
         yield term, "zero", effect
     elif block.by is not None:  # several curves of one `by` share its constant effect, and are zero only together
         yield term, "zero", np.vstack([_on_grid(spec, other) for other in spec.curves if other.block.by == block.by])
 
 
-def _on_grid(spec: Spec, curve: Curve) -> np.ndarray:
-    return _whole_effect(spec, curve, curve_points(spec, curve.name).values, constant=True)
+def _on_grid(spec: Spec, curve: Curve, *others: Curve) -> np.ndarray:
+    """Where it has rows, and the others do too."""
+    return _whole_effect(spec, curve, overlap((curve, *others)), constant=True)
 
 
 def _whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> np.ndarray:
-    """The curve, with what linear terms hold of it: the effect of its `by`, and its straight-line part."""
+    """The curve, with what linear terms hold of it: the effect of its `by`, and its straight-line part.
+
+    Where `by` interacts with other variables, its effect is that at their averages.
+    """
     block = curve.block
     matrix = curve.matrix(values, spec.layout.width)
     by = set() if block.by is None else {block.by}
@@ -91,9 +101,9 @@ def _whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> n
         values = values | {block.by: np.full(len(matrix), curve.level if block.levels else 1.0)}
     for linear in spec.layout.of(LinearBlock):
         variables = {*linear.numeric, *linear.factors}
-        if by <= variables <= {*by, *block.covariates} and (constant or variables != by):
-            column, height = (np.broadcast_to(part, len(matrix)) for part in linear.entries(values))
-            matrix[np.arange(len(matrix)), linear.first + column] += height * (column >= 0)
+        held = variables & {*block.covariates}
+        if (by <= variables if by else variables == held) and (constant or held):
+            matrix[:, linear.first : linear.first + linear.size] += linear.averaged(values, len(matrix))
     return matrix
 
 

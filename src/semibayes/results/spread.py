@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from semibayes.design import build
+from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import quantiles, thinned
-from semibayes.inference.scale import LEVELS, ScaleModel, standard_shape
+from semibayes.inference.scale import LEVELS, ScaleModel
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.results.observed import Observed, moments, subset
 from semibayes.results.prediction import row_scales
@@ -44,8 +45,8 @@ def _residual_spread(fit: MeanState) -> Spread:
     chosen = thinned(len(observed), _MOST_ROWS)
     rows = subset(observed.rows, chosen)
     # Residuals are smaller than the errors, as the fit was pulled towards them. Exact fits get rounding error.
-    residuals = observed.sample.response[chosen] - moments(fit, rows)[0, 0]
-    residuals *= np.sqrt(len(observed) / max(residual_df, 1))
+    plain = observed.sample.response[chosen] - moments(fit, rows)[0, 0]
+    residuals = plain * np.sqrt(len(observed) / max(residual_df, 1))
     residuals[residuals == 0] = np.spacing(observed.sample.target.std())
     weights = observed.weights[chosen]
     weights = weights * (weights.sum() / (weights @ weights))
@@ -61,9 +62,11 @@ def _residual_spread(fit: MeanState) -> Spread:
         held = np.flatnonzero(folds == fold)
         errors[held] /= row_scales(fitted(np.flatnonzero(folds != fold)), design.rows.take(held))
     spread = fitted(np.arange(len(residuals)))
-    groups = fit.posterior.groups
-    shape = None if groups is None else standard_shape(groups.mean[0], groups.variance[0])
-    return replace(spread, errors=_next_error(errors, weights, spread.levels, residual_df), group_shape=shape)
+    spread = replace(spread, errors=_next_error(errors, weights, spread.levels, residual_df))
+    if (groups := fit.posterior.groups) is None:
+        return spread
+    codes = fit.spec.layout.groups(rows.values).codes
+    return with_population(spread, design, codes, weights, plain, (groups.mean[0], groups.variance[0]))
 
 
 def _next_error(errors: np.ndarray, weights: np.ndarray, levels: np.ndarray, residual_df: float) -> np.ndarray:
@@ -91,8 +94,3 @@ def _scale_design(fit: FitState, values: Values, count: int) -> DesignMatrix:
         terms = np.append(terms, np.full(_WAVES, terms.max(initial=-1) + 1))
     rows = layout.rows(values, count)
     return replace(design, rows=rows, basis=basis, penalties=penalties, gram=rows.gram(np.ones(count)), terms=terms)
-
-
-def error_variance(spread: Spread) -> float:
-    """Of the common error, without the outermost of its tails."""
-    return float(np.interp((np.arange(200) + 0.5) / 200, spread.levels, spread.errors).var())

@@ -14,6 +14,7 @@ from semibayes.inference.records import BayesRecord, LocalRecord, Noise, TestRec
 from semibayes.settings import checked_taus
 
 _FEW_UNSEEN = 0.05
+_BEYOND = {1: "beyond the last event", -1: "below the least value that was seen"}
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,17 @@ class QuantileState(FitState):
         return replace(self, taus=tuple(self.taus[index] for index in chosen), posterior=self.posterior.take(chosen))
 
     def unseen(self) -> list[str]:
-        """Doubts about quantiles that lie, for some rows, beyond the last event."""
-        if self.process is None:
+        """Doubts about quantiles that censoring hides for some rows."""
+        if self.process is None or (seen := self.process.follow_up) is None:
             return []
+        shares = (self.process.weights(self.taus) @ seen.unseen).clip(0, 1)
+        blind = np.zeros(len(shares)) if self.posterior.blind is None else self.posterior.blind.any(axis=(1, 2))
         return [
-            f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: there it "
-            "lies beyond the last event, and the fit is an extrapolation. Use a lower tau."
-            for tau, share in zip(
-                self.taus, (self.process.weights(self.taus) @ self.process.unseen).clip(0, 1), strict=True
-            )
-            if share > _FEW_UNSEEN
+            f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: it lies "
+            f"{_BEYOND[seen.side]} among rows like them, and the fit is an extrapolation. "
+            f"Use a {'lower' if seen.side > 0 else 'higher'} tau."
+            for tau, share, hidden in zip(self.taus, shares, blind, strict=True)
+            if share > _FEW_UNSEEN or hidden
         ]
 
     def position(self, tau: float) -> int:
@@ -148,10 +150,9 @@ class MeanState(FitState):
 
 
 def marginals(process: QuantileProcess, taus: tuple[float, ...]) -> Posterior:
-    if taus[-1] > process.highest:
+    if (seen := process.follow_up) and (hidden := [tau for tau in taus if seen.side * (tau - seen.limit) > 0]):
         raise InputError(
-            f"The quantile tau={next(tau for tau in taus if tau > process.highest):g} cannot be estimated: with this "
-            f"much censoring it lies beyond the last event for most rows. The data reach no further than about "
-            f"tau={process.highest:.2f}."
+            f"The quantile tau={hidden[0]:g} cannot be estimated: with this much censoring it lies "
+            f"{_BEYOND[seen.side]} for most rows. The data reach no further than about tau={seen.limit:.2f}."
         )
     return process.at(taus)

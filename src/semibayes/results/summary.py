@@ -125,6 +125,7 @@ def _curve_table(fit: FitState, curve: Curve, level: float) -> tuple[str, pd.Dat
     axes = np.meshgrid(*(_round_points(spline.breaks, shares) for spline in block.splines), indexing="ij")
     values = {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
     estimate, sd = combine(fit.posterior, curve.matrix(values, layout.width), level).values[:2]
+    held = curve.has_rows(values)
     table: dict[str, list] = {name: list(key) for name, key in fit.keys.items()} or {"": ["mean"]}
     shown = zip(*(layout.shown(label, points) for label, points in values.items()), strict=True)
     for index, point in enumerate(shown):
@@ -132,7 +133,8 @@ def _curve_table(fit: FitState, curve: Curve, level: float) -> tuple[str, pd.Dat
             f"{x:.10g}" if isinstance(x, float) else f"{x:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for x in point
         )
         pairs = zip(estimate[:, index], sd[:, index], strict=True)
-        table[heading] = [f"{to_precision(value, error)} ({to_precision(error, error)})" for value, error in pairs]
+        cells = [f"{to_precision(value, error)} ({to_precision(error, error)})" for value, error in pairs]
+        table[heading] = cells if held[index] else ["no rows"] * len(cells)
     if curve.coordinates[1]:
         table["edf"] = [f"{edf:.1f}" for edf in fit.posterior.edf[:, slice(*curve.coordinates)].sum(axis=1)]
     return f"{curve.name}: estimate (sd) at values of {', '.join(block.covariates)}", pd.DataFrame(table)

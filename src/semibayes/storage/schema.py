@@ -9,7 +9,7 @@ from semibayes.design import Spec
 from semibayes.design.layout import Layout
 from semibayes.inference.monotone import Constraint
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Joint, Posterior, Spread
-from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, SharedEffects
+from semibayes.inference.process import DELTA_LEVELS, Chains, FollowUp, QuantileProcess, SharedEffects
 from semibayes.inference.records import BayesRecord, Belief, LocalRecord, Noise, Risk, TestRecord
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
 from semibayes.storage.fields import Reader, Section
@@ -20,7 +20,16 @@ _ORIGIN = Section(
     Origin, rows=int, incomplete=int, censored=int, weights=str | None, cluster=str | None, cluster_count=int,
     response_mean=float,
 )  # fmt: skip
-_SPREAD = Section(Spread, log_scale="column", limits=tuple, levels="share", errors="share", group_shape="? share")
+_SPREAD = Section(
+    Spread,
+    log_scale="column",
+    limits=tuple,
+    levels="share",
+    errors="share",
+    group_shape="? share",
+    log_stretch="? column",
+    stretch_limits=tuple,
+)
 _PROCESS = Section(
     QuantileProcess,
     levels="level",
@@ -33,8 +42,7 @@ _PROCESS = Section(
     covariance="theta theta",
     delta2="source penalty rank",
     edf="level coordinate",
-    highest=float,
-    unseen="level",
+    follow_up=Section(FollowUp, side=int, limit=float, unseen="level", blind="blind column", levels="blind"),
     t_df=float | None,
     chains=Section(
         Chains,
@@ -47,7 +55,7 @@ _PROCESS = Section(
     ),
     spread=_SPREAD,
     bounds=tuple,
-    constraints=[Section(Constraint, first=int, sign=int, weights=np.ndarray)],
+    constraints=[Section(Constraint, first=int, size=int, sign=int)],
 )
 _POSTERIOR = Section(
     Posterior,
@@ -166,7 +174,7 @@ def _spec(design: dict[str, Any], reader: Reader) -> Spec:
             raise ValueError(f"{block.name} has {block.size} columns, and should have {size}")
         if block.size and not 0 < block.first <= (width if block.runs else head) - block.size:
             raise ValueError(f"the columns of {block.name} lie outside the design")
-    layout = Layout(formula, levels, dict(design["zones"]), blocks, width, design.get("durations", ()))
+    layout = Layout(formula, levels, dict(design["zones"]), blocks, width, design["durations"])
     names, penalties = design["linear_names"], design["penalty_names"]
     reader.expect(column=width, linear=len(names), slope=len(names) - formula.intercept, penalty=len(penalties))
     for block in layout.of(RandomBlock):

@@ -13,6 +13,8 @@ def migrated(tree: dict[str, Any]) -> dict[str, Any]:
     posterior = fit["posterior"]
     if (groups := posterior["groups"]) is not None:
         groups["blocks"] = groups["variance"][..., None, None]
+    if posterior["spread"] is not None:
+        posterior["spread"] |= {"log_stretch": None, "stretch_limits": (0.0, 0.0)}
     common = {"origin": fit["origin"], "doubts": fit["doubts"], "posterior": posterior}
     return {"model": model, "design": _design(fit["spec"]), model: fit | {"process": None}} | common
 
@@ -50,12 +52,13 @@ def _design(spec: dict[str, Any]) -> dict[str, Any]:
     blocks = []
     for block in layout["linear"]:
         used = block["numeric"] + block["factors"]
-        blocks.append(block | {"kind": "linear", "name": names.get(frozenset(used), used[0])})
-    blocks += [block | {"kind": "smooth", "monotone": monotone[block["name"]]} for block in layout["curves"]]
+        blocks.append(block | {"kind": "linear", "averages": (), "name": names.get(frozenset(used), used[0])})
+    for block in layout["curves"]:
+        blocks.append(block | {"kind": "smooth", "monotone": monotone[block["name"]], "support": None})
     for block in layout["random"]:
         placed = {"first": block["first"] or 0, "eliminated": block["first"] is None}
         blocks.append({"kind": "random", "name": block["name"], "group": block["group"]} | placed)
-    blocks += [block | {"kind": "local"} for block in layout["locals"]]
+    blocks += [block | {"kind": "local", "support": None} for block in layout["locals"]]
     for block, size in zip(blocks, _sizes(spec), strict=True):
         block["size"] = size
     curves = [
@@ -63,4 +66,4 @@ def _design(spec: dict[str, Any]) -> dict[str, Any]:
         for curve in spec["curves"]
     ]
     changed = {"formula": layout["formula"]["text"], "width": layout["full_width"], "blocks": blocks, "curves": curves}
-    return spec | layout | changed
+    return spec | layout | changed | {"durations": ()}

@@ -1,5 +1,7 @@
 """Text that was meant as numbers or dates must not quietly become a factor."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,7 @@ from semibayes.tables.dates import CLOCK_LIKE, DATE_LIKE, OFFSET
 
 MAX_NUMERIC_LEVELS = 20
 _MOST_ROWS = 0.9
+_LIMIT = re.compile(r".=?\s*(-?[0-9.,]+(e-?[0-9]+)?|LO[DQ]|[ML]?DL)", re.IGNORECASE)
 
 
 def row_name(index: pd.Index, position: int) -> str:
@@ -31,7 +34,15 @@ def refuse_misread(name: str, index: pd.Index, codes: np.ndarray, labels: list[s
     many = alike.sum() > max(min(MAX_NUMERIC_LEVELS, rows / 2), stray.sum())
     if meant == "times" and not many:  # a few may well be ratios
         return
-    if stray.any():
+    limits = stray & np.array([cell[:1] in "<≤>≥" and bool(_LIMIT.fullmatch(cell)) for cell in cells])
+    if meant == "numbers" and limits.any() and (many or counts[alike].sum() >= _MOST_ROWS * rows):
+        culprits, side = limits, ', type="left"' * (cells[limits.argmax()][0] in "<≤")
+        cause = (
+            "holds numbers, but has {}, which is a limit. To drop such rows would bias the fit. Put the limit itself "
+            "in the cell, add a column `seen` that is 0 there and 1 elsewhere, and fit quantiles of "
+            f"Surv(y, seen{side})"
+        )
+    elif stray.any():
         culprits = stray & (many or counts[alike].sum() >= _MOST_ROWS * rows)
         cause = f"holds {meant}, but has {{}}. Correct that cell, or name it with --missing or read_table's missing="
     elif meant == "dates":

@@ -52,9 +52,13 @@ class Block(ABC):
     def restore(cls, record: dict[str, Any], levels: Levels) -> Self:
         """Undo `record`. Kernels check no index, so anything that could lead outside the block is a ValueError."""
 
-    def support(self) -> dict[str, tuple[float, float]]:
+    def ranges(self) -> dict[str, tuple[float, float]]:
         """For each covariate, the range beyond which the term is extrapolated."""
         return {}
+
+    def unsupported(self, values: Values) -> np.ndarray | bool:
+        """Which rows lie far from all the training rows that bear on them, though within those ranges."""
+        return False
 
     def closed_factors(self) -> tuple[str, ...]:
         """The factors whose new levels it cannot predict."""

@@ -9,6 +9,7 @@ import numpy as np
 from semibayes.linalg.rows import RowMatrix
 from semibayes.terms.base import Block
 from semibayes.terms.splines import Spline
+from semibayes.terms.support import Support
 from semibayes.terms.training import Levels, Values
 
 _ONE = np.ones(1)
@@ -24,6 +25,7 @@ class CurveBlock(Block):
     levels: tuple[str, ...] = ()
     by_centre: float = 0.0
     monotone: int = 0  # 1 if it must rise, and -1 if it must fall
+    support: Support | None = None  # without it, there were rows throughout the knots' range
 
     @property
     def functions(self) -> int:
@@ -73,13 +75,30 @@ class CurveBlock(Block):
             heights = factor * margin.values[:, index // 4, index % 4]
             inner.fill(along, out, run + index * inner.runs, columns, heights, derivative)
 
-    def support(self) -> dict[str, tuple[float, float]]:
+    def ranges(self) -> dict[str, tuple[float, float]]:
         pairs = zip(self.covariates, self.splines, strict=True)
         return {label: (spline.breaks[0], spline.breaks[-1]) for label, spline in pairs if not spline.cyclic}
 
+    def unsupported(self, values: Values) -> np.ndarray | bool:
+        if self.support is None:
+            return False
+        arms = np.array(-1)
+        if self.by is not None and self.levels:
+            arms = values[self.by]
+        elif self.by is not None and len(self.support.numbers):
+            arms = np.select([values[self.by] == number for number in self.support.numbers], [0, 1], -1)
+        return ~self.holds(values, arms, near=True)
+
+    def holds(self, values: Values, arms: np.ndarray, near: bool) -> np.ndarray:
+        points = [values[label] for label in self.covariates]
+        if self.support is None:
+            return np.ones(len(points[0]), bool)
+        return self.support.holds(self.splines, points, arms, near)
+
     def record(self) -> dict[str, Any]:
         splines = [{"breaks": s.breaks, "degree": s.degree, "cyclic": s.cyclic} for s in self.splines]
-        return {key: getattr(self, key) for key in ("covariates", "by", "by_centre", "monotone")} | {"splines": splines}
+        plain = {key: getattr(self, key) for key in ("covariates", "by", "by_centre", "monotone")}
+        return plain | {"splines": splines, "support": self.support and vars(self.support)}
 
     @classmethod
     def restore(cls, record: dict[str, Any], levels: Levels) -> Self:
@@ -90,6 +109,9 @@ class CurveBlock(Block):
         if not 0 < len(splines) == len(record["covariates"]) <= 2 or not all(sound):
             raise ValueError(f"the knots of {record['name']} make no spline")
         record |= {"splines": splines, "levels": levels.get(record["by"], ())}
+        if record["support"] is not None:
+            record["support"] = Support(**record["support"])
+            record["support"].check(splines, len(record["levels"]))
         return cls(**record)
 
 
@@ -113,6 +135,10 @@ class Curve:
     @property
     def columns(self) -> slice:
         return self.block.columns_at(self.level)
+
+    def has_rows(self, values: Values, near: bool = True) -> np.ndarray:
+        """At each point. The coefficient of a column with two values needs rows of both."""
+        return self.block.holds(values, np.array(self.level if self.block.levels else -1), near)
 
     def matrix(self, values: Values, width: int, derivative: bool = False) -> np.ndarray:
         """The dense matrix that takes raw coefficients to the curve, or its slope, at these values."""

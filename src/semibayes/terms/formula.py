@@ -24,7 +24,10 @@ Kind = TypeVar("Kind", bound=Term)
 
 @dataclass(frozen=True)
 class Formula:
-    """`event` is set by `Surv(time, event)`, whose time is the response. `terms` are in order of `rank`."""
+    """`event` is set by `Surv(time, event)`, whose time is the response. `terms` are in order of `rank`.
+
+    `censoring` is 1 if a censored response lies above its value, and -1 if below.
+    """
 
     text: str
     response: Variable
@@ -32,6 +35,7 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]
     offsets: tuple[Variable, ...]
+    censoring: int = 1
 
     @property
     def predictors(self) -> tuple[Variable, ...]:
@@ -57,13 +61,13 @@ def parse(text: str) -> Formula:
 def _parse(text: str) -> Formula:
     left, right = read_sides(text)
     censored = left.kind == "call" and left.value == "Surv"
-    response, event = _survival(left) if censored else (numeric_variable(left, "The response"), None)
+    response, event, side = _survival(left) if censored else (numeric_variable(left, "The response"), None, 1)
     found, intercept = expand(right, _read)
     offsets = tuple(item for item in found if isinstance(item, Variable))
     terms = [Linear.of(item.variables) if isinstance(item, Product) else item for item in found if item not in offsets]
     _check_names([term.name for term in terms], intercept)
     ordered = sorted((term.beside(terms) for term in terms), key=lambda term: term.rank)
-    formula = Formula(text.strip(), response, event, intercept, tuple(ordered), offsets)
+    formula = Formula(text.strip(), response, event, intercept, tuple(ordered), offsets, side)
     _check_sides(formula)
     return formula
 
@@ -73,14 +77,15 @@ def _read(node: Node) -> Term | None:
     return next((kind.read(node) for kind in KINDS if written in kind.written), None)
 
 
-def _survival(call: Node) -> tuple[Variable, Variable]:
-    """The time and the event of Surv()."""
-    arguments = Arguments(call, ("time", "event"))
+def _survival(call: Node) -> tuple[Variable, Variable, int]:
+    """The time, the event and the side of Surv()."""
+    arguments = Arguments(call, ("time", "event", "type"))
     unnamed = [name for name in ("time", "event") if name not in arguments.settings]
     if len(unnamed) != len(arguments.positional):
         raise arguments.error("the arguments should be a time and an event, as in Surv(time, died).")
     nodes = arguments.settings | dict(zip(unnamed, arguments.positional, strict=True))
-    return numeric_variable(nodes["time"], "The time"), numeric_variable(nodes["event"], "The event")
+    side = arguments.choice("type", {"right": 1, "left": -1}) or 1
+    return numeric_variable(nodes["time"], "The time"), numeric_variable(nodes["event"], "The event"), side
 
 
 def _check_names(names: list[str], intercept: bool) -> None:

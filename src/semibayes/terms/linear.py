@@ -32,6 +32,8 @@ class LinearBlock(Block):
     factors: tuple[str, ...]
     cells: np.ndarray  # an axis for each factor: that cell's column, or -1 at a baseline
     centres: np.ndarray | None = None
+    #: In an interaction, each numeric variable's mean, and then the shares of each factor's levels.
+    averages: tuple[np.ndarray, ...] = ()
 
     @property
     def size(self) -> int:
@@ -48,6 +50,19 @@ class LinearBlock(Block):
             product = product * values[label]
         return self.cells[tuple(values[label] for label in self.factors)], product
 
+    def averaged(self, values: Values, count: int) -> np.ndarray:
+        """(row, column), not centred. The variables that `values` lacks are at their training averages."""
+        out, labels = np.zeros((count, self.size)), self.numeric + self.factors
+        if not self.averages and not values.keys() >= set(labels):
+            return out
+        usual = dict(zip(labels, self.averages, strict=False))
+        others = [label for label in self.factors if label not in values]
+        for cell in np.ndindex(*(len(usual[label]) for label in others)):
+            chosen = {label: np.array([code]) for label, code in zip(others, cell, strict=True)}
+            column, height = (np.broadcast_to(part, count) for part in self.entries(usual | chosen | values))
+            out[np.arange(count), column] += height * (column >= 0) * prod(usual[f][c] for f, c in chosen.items())
+        return out
+
     def fill(self, values: Values, out: RowMatrix, run: int) -> None:
         column, product = self.entries(values)
         if self.centres is None:
@@ -62,7 +77,7 @@ class LinearBlock(Block):
         return self.factors
 
     def record(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("names", "numeric", "factors", "cells", "centres")}
+        return {key: getattr(self, key) for key in ("names", "numeric", "factors", "cells", "centres", "averages")}
 
     @classmethod
     def restore(cls, record: dict[str, Any], levels: Levels) -> Self:
@@ -71,6 +86,10 @@ class LinearBlock(Block):
             raise ValueError(f"the cells of {block.name} do not match its levels")
         if block.centres is not None and block.centres.shape != (block.size,):
             raise ValueError(f"the centres of {block.name} do not match its columns")
+        if block.averages and [np.shape(a) for a in block.averages] != [
+            (size,) for size in (1,) * len(block.numeric) + block.cells.shape
+        ]:
+            raise ValueError(f"the averages of {block.name} do not match its variables")
         return block
 
 
@@ -109,6 +128,8 @@ class Linear(Term):
             column, value = block.entries(training.values)
         if len(block.numeric) > 1:
             check_size(self.name, value)
+        if len(labels) > 1:
+            block = replace(block, averages=tuple(_average(training, label) for label in block.numeric + block.factors))
         if block.size > _NARROW:
             return block
         centres = [np.mean(value * (column == j) if block.factors else value) for j in range(block.size)]
@@ -125,6 +146,12 @@ class Linear(Term):
             removed=0.0 if block.centres is None else block.centres,
         )
         return [part]
+
+
+def _average(training: Training, label: str) -> np.ndarray:
+    if label in training.levels:
+        return np.bincount(training.values[label], training.weights) / training.rows
+    return np.average(training.values[label], weights=training.weights, keepdims=True)
 
 
 def _check_levels(label: str, levels: tuple[str, ...] | None, rows: int) -> None:

@@ -17,6 +17,7 @@ from semibayes.terms.curves import Curve, CurveBlock
 from semibayes.terms.linear import Linear
 from semibayes.terms.penalties import curve_part, random_walks
 from semibayes.terms.splines import Spline
+from semibayes.terms.support import Support
 from semibayes.terms.training import Levels, Training, Values
 
 MAX_K = 500
@@ -67,9 +68,13 @@ class Smooth(Term):
         labels = tuple(covariate.label for covariate in self.covariates)
         splines = tuple(self._spline(axis, training.distinct(label, self.name)) for axis, label in enumerate(labels))
         block = SmoothBlock(name=self.name, covariates=labels, splines=splines, monotone=self.monotone)
-        if self.by is None:
+        block = block if self.by is None else self._with_by(block, self.by.label, training, terms)
+        if self.by is None and self.domain is None and len(splines) == 1:
             return block
-        by = self.by.label
+        points, by = [training.values[label] for label in labels], training.values.get(block.by or "")
+        return replace(block, support=Support.of(splines, points, by, len(block.levels)))
+
+    def _with_by(self, block: SmoothBlock, by: str, training: Training, terms: Sequence[Term]) -> SmoothBlock:
         if by in training.levels:
             return replace(block, by=by, levels=training.levels[by])
         z, partner = training.numbers(by, self.name), self._partner(terms)

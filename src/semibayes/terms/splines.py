@@ -44,6 +44,10 @@ class Spline:
     def runs(self) -> int:
         return self.degree // 4 + 1
 
+    def wrapped(self, x: np.ndarray) -> np.ndarray:
+        """Into one period, if it is cyclic."""
+        return self.breaks[0] + (x - self.breaks[0]) % (self.breaks[-1] - self.breaks[0]) if self.cyclic else x
+
     def fill(
         self,
         x: np.ndarray,
@@ -54,8 +58,7 @@ class Spline:
         derivative: bool = False,
     ) -> None:
         """Write `factor` times the functions at x into `out`. `first_column` and `factor` have one entry, or all."""
-        if self.cyclic:
-            x = self.breaks[0] + (x - self.breaks[0]) % (self.breaks[-1] - self.breaks[0])
+        x = self.wrapped(x)
         table = self._slopes if derivative else self._polynomials
         columns = first_column.astype(np.int64, copy=False)
         _evaluate(doubles(x), doubles(self.breaks), table, doubles(factor), columns, out.values, out.starts, run)

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from semibayes.inference.gaussian import penalised_least_squares
+from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import centre_and_spread, kaplan_meier, quantiles, thinned
-from semibayes.inference.scale import LEVELS, ScaleModel, standard_shape
+from semibayes.inference.scale import LEVELS, ScaleModel
 from semibayes.models.quantile.problem import Problem
 from semibayes.models.quantile.start import CLIP, INFORMATION, LEAST_SPREAD, robust_loss, rough_location
 from semibayes.models.quantile.variational import Approximation, Target, approximate
@@ -88,10 +89,8 @@ def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
         reach = ties.sides * scale.rows * rest * min(_MASS_REACH * share / max(1 - share, 0.01), _MOST_REACH)
         law = _law(problem, errors + reach, scale.rows, ties.half_widths + np.abs(reach))[0]
     if problem.design.groups:
-        effects = slice(problem.design.size, None)
-        spread = replace(
-            spread, group_shape=standard_shape(location.mean[effects], location.precision.variances[effects])
-        )
+        effects = location.mean[problem.design.size :], location.precision.variances[problem.design.size :]
+        spread = with_population(spread, design, problem.design.groups.codes, problem.mass, location.residuals, effects)
     return Pilot(location, scale.rows, spread, law, mass_sds, float(problem.mass.sum()), highest)
 
 

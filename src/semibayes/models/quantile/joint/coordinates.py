@@ -12,7 +12,7 @@ from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.models.quantile.joint.levels import Grid
 
-_SCALE_PRIOR, _TAIL_PRIOR = 0.4, 0.4  # the half-Cauchy scales of delta, in SDs of the errors
+_CAUCHY_SCALE = 0.4  # of a departure's delta, in SDs of the errors
 _LINEAR = 4.0  # a linear term's prior variance over delta^2: its one coefficient is seen far sooner than a curve's many
 # Each departure's SD is also held to this share of a user's prior SD, which is then much the same at every level.
 _OF_BELIEF = 0.4
@@ -193,10 +193,13 @@ def _departures(terms: list[_Term], first: int, grid: Grid, error_sd: float, row
     least = max(_VISIBLE, ranked[min(_MOST_DEPARTURES + first, len(ranked) - 1)] * (1 + 1e-6))
     pieces = []
     for term, some in zip(terms, weights, strict=True):
-        for (shapes, _), weight, scale in zip(parts, some, (_SCALE_PRIOR, _TAIL_PRIOR, _TAIL_PRIOR), strict=True):
+        for (shapes, _), weight in zip(parts, some, strict=True):
             used, shape = np.nonzero(weight > least)
             if len(used):
-                smoothing, penalty = np.array([[1.0], [0.0], [scale * error_sd]]), 1 / term.variances[None, used]
+                smoothing, penalty = (
+                    np.array([[1.0], [0.0], [_CAUCHY_SCALE * error_sd]]),
+                    1 / term.variances[None, used],
+                )
                 pieces.append(
                     _Piece(first + used, shapes[:, shape], term.owners[used], term.fixed[used], penalty, smoothing)
                 )

@@ -16,7 +16,7 @@ from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, S
 from semibayes.linalg.roots import covariance_root
 from semibayes.linalg.workers import Workers
 from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of, pooled, separate
-from semibayes.models.quantile.joint.indicators import summed
+from semibayes.models.quantile.joint.follow_up import follow_up
 from semibayes.models.quantile.joint.levels import Grid, choose_levels
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
 from semibayes.models.quantile.joint.sandwich import score_covariance
@@ -83,8 +83,7 @@ def joint_posterior(
         edf=_edf(found, coordinates, design.size),
         t_df=df,
         chains=chains,
-        highest=highest,
-        unseen=_unseen(likelihood),
+        follow_up=follow_up(likelihood.at, highest),
     )
     if likelihood.groups:
         process = _with_groups(process, likelihood, pilot, problem.prior)
@@ -122,19 +121,6 @@ def _edf(found: Solution, coordinates: Coordinates, size: int) -> np.ndarray:
     """(level, design coordinate): that of each coordinate, at the levels that it bears on."""
     shares = (1 - found.step.prior_precision * found.precision.variances) * (np.abs(coordinates.shapes) > 1e-12)
     return np.array([np.bincount(coordinates.owners, some, size) for some in shares])
-
-
-def _unseen(likelihood: JointLikelihood) -> np.ndarray:
-    """At each level, the share of the rows whose quantile lies beyond the last event."""
-    problem = likelihood.problem
-    if problem.observed is None:
-        return np.zeros(len(likelihood.grid))
-    gaps = likelihood.at.response - problem.response[problem.observed].max()
-
-    def part(rows: slice) -> tuple[np.ndarray]:
-        return (problem.mass[rows] @ (likelihood.at.residuals(rows) < gaps[rows, None]),)
-
-    return summed(len(gaps), part)[0] / problem.mass.sum()
 
 
 def _with_groups(
