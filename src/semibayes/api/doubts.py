@@ -28,8 +28,8 @@ def constraints_of(spec: Spec, free: Posterior) -> tuple[tuple[Constraint, ...],
     """Those of the monotone curves, and a doubt for each that the unconstrained fit, `free`, contradicts."""
     constraints, doubts = [], []
     for curve in spec.curves:
-        if curve.block.monotone:
-            constraints.append(constraint := Constraint.of(curve.columns, curve.block.monotone))
+        if curve.block.monotone and curve.means is not None:
+            constraints.append(constraint := Constraint.of(curve.columns, curve.block.monotone, curve.means))
             if any(contradicted(constraint, *pair) for pair in zip(free.mean, free.covariance, strict=True)):
                 doubts.append(
                     f"The data contradict the constraint that {curve.name} is "

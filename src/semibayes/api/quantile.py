@@ -1,7 +1,7 @@
 """`fit_quantile`: joins the stages for the quantile model."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,22 @@ import numpy as np
 from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.fits import QuantileFit
 from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
+from semibayes.api.refine import refined
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
 from semibayes.inference.monotone import make_monotone
+from semibayes.inference.posterior import Posterior
+from semibayes.inference.process import QuantileProcess
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.workers import Workers
 from semibayes.models.quantile.ald.metropolis import Walk
 from semibayes.models.quantile.ald.posterior import Chains, ald_posterior
 from semibayes.models.quantile.joint.levels import FEWEST_BEYOND
-from semibayes.models.quantile.joint.posterior import Pooling, joint_posterior
+from semibayes.models.quantile.joint.posterior import Pooling, check_feasible, joint_posterior
+from semibayes.models.quantile.pilot import Pilot, fit_pilot
 from semibayes.models.quantile.problem import Problem
 from semibayes.models.quantile.ties import Ties
 from semibayes.results.state import Origin, QuantileState, marginals
@@ -90,41 +94,25 @@ def fit_quantile(
     sample = training_sample(terms, data, weights, cluster)
     origin, chains = Origin.of(sample, weights, cluster), settings if method == "mcmc" else None
     with one_blas_thread(), Workers(settings.threads) as workers:
-        spec, design = build(terms, sample, covers_splines(prior))
-        if posterior != "ald" and prior.smoothing is None:
-            design = steepened(spec, design)
-        observed = sample.observed if origin.censored else None
-        # Left censoring is right censoring of minus the response.
-        side = terms.censoring if origin.censored else 1
-        response, target = (sample.response, sample.target) if side > 0 else (-sample.response, -sample.target)
-        ties = Ties.none(len(sample)) if posterior == "ald" else Ties.of(response, observed)
-        units = Units.of(ties.tamed(target), design.intercept)
-        ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
-        design, shrinkage = units.shrinkage(prior, spec, design)
-        shrinkage = replace(shrinkage, mean=side * shrinkage.mean)
-        problem = Problem(
-            design, units.standardised(target), shrinkage, ties, sample.weights, sample.clusters, observed
-        )
         if posterior == "ald":
-            walks = _walks(spec, design, units) if settings.algorithm == "metropolis" else ()
-            how = None if chains is None else Chains(chains, np.random.SeedSequence(seed), walks)
-            result, doubts = ald_posterior(problem, taus, units.sigma_prior(prior), how, workers)
-            constraints, contradictions = constraints_of(spec, result := units.restored(result))
-            result, process = make_monotone(result, constraints), None
+            setup = _Setup.of(terms, sample, prior, exact=True)
+            spec, (result, doubts), process = setup.spec, _separate(setup, taus, prior, chains, seed, workers), None
         else:
             # A pooled curve has no one delta for a user's smoothing prior to govern.
             learnt = borrow and prior.smoothing is None
             pooling: Pooling = "full" if posterior == "composite" else "learnt" if learnt else "none"
-            process, doubts = joint_posterior(problem, pooling, pools_of(spec, design), chains, seed, workers)
-            process = replace(units.restored_process(process), bounds=ties.bounds)
-            process = process if side > 0 else process.mirrored()
+            setup, pilot = _piloted(terms, sample, prior, pooling, chains)
+            spec, pools = setup.spec, pools_of(setup.spec, setup.problem.design)
+            process, doubts = joint_posterior(setup.problem, pilot, pooling, pools, chains, seed, workers)
+            process = setup.restored(process)
             constraints, contradictions = constraints_of(spec, result := marginals(process, taus))
             if constraints:
                 result = marginals(process := replace(process, constraints=constraints), taus)
-    del problem, design, response, target  # before the rows are copied
+            doubts += contradictions
+            del pilot
+    del setup  # before the rows are copied
     state = QuantileState(spec=spec, posterior=result, origin=origin, taus=taus, kind=posterior, process=process)
     doubts += [
-        *contradictions,
         *dependent_curves(spec),
         *_thin_data(taus, sample),
         *state.unseen(),
@@ -133,6 +121,65 @@ def fit_quantile(
     for doubt in doubts:
         warn(doubt)
     return QuantileFit(replace(state, doubts=tuple(doubts), sample=sample.detached()))
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """What the engines are given, and the way back to the response's own units."""
+
+    spec: Spec
+    units: Units
+    problem: Problem
+    side: int  # -1 where the engine has minus the response, as left censoring is right censoring of that
+
+    @classmethod
+    def of(cls, formula: Formula, sample: Sample, prior: Prior, exact: bool) -> "_Setup":
+        """`exact` is the paper's model, with its own penalty and the response as it is."""
+        spec, design = build(formula, sample, covers_splines(prior))
+        if not exact and prior.smoothing is None:
+            design = steepened(spec, design)
+        observed = None if sample.observed is None or sample.observed.all() else sample.observed
+        side = 1 if observed is None else formula.censoring
+        response, target = (sample.response, sample.target) if side > 0 else (-sample.response, -sample.target)
+        ties = Ties.none(len(sample)) if exact else Ties.of(response, observed)
+        units = Units.of(ties.tamed(target), design.intercept)
+        ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
+        design, shrinkage = units.shrinkage(prior, spec, design)
+        shrinkage, target = replace(shrinkage, mean=side * shrinkage.mean), units.standardised(target)
+        return cls(
+            spec, units, Problem(design, target, shrinkage, ties, sample.weights, sample.clusters, observed), side
+        )
+
+    def restored(self, process: QuantileProcess) -> QuantileProcess:
+        process = replace(self.units.restored_process(process), bounds=self.problem.ties.bounds)
+        return process if self.side > 0 else process.mirrored()
+
+
+def _piloted(
+    formula: Formula, sample: Sample, prior: Prior, pooling: Pooling, chains: Sampling | None
+) -> tuple[_Setup, Pilot]:
+    """With new knots for any curve that the pilot shows to bend faster than its first ones allow."""
+    setup = _Setup.of(formula, sample, prior, exact=False)
+    check_feasible(setup.problem, pooling, chains)
+    pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
+    first = setup.problem.design.basis @ pilot.location.mean[: setup.problem.design.size]
+    if prior.smoothing is None and (better := refined(setup.spec, sample, first, pilot.location.residuals)):
+        del setup, pilot
+        setup = _Setup.of(better, sample, prior, exact=False)
+        pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
+    return setup, pilot
+
+
+def _separate(
+    setup: _Setup, taus: tuple[float, ...], prior: Prior, chains: Sampling | None, seed: int | None, workers: Workers
+) -> tuple[Posterior, list[str]]:
+    how = None
+    if chains is not None:
+        walks = _walks(setup.spec, setup.problem.design, setup.units) if chains.algorithm == "metropolis" else ()
+        how = Chains(chains, np.random.SeedSequence(seed), walks)
+    found, doubts = ald_posterior(setup.problem, taus, setup.units.sigma_prior(prior), how, workers)
+    constraints, contradictions = constraints_of(setup.spec, found := setup.units.restored(found))
+    return make_monotone(found, constraints), doubts + contradictions
 
 
 def _check_pooling(posterior: str, prior: Prior, borrow: bool) -> None:

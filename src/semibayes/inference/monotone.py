@@ -1,18 +1,19 @@
-"""Monotone curves: each draw of all the coefficients is moved to the nearest one that keeps the constraints.
+"""Monotone curves: in each draw a curve's coefficients move to the nearest ordered ones, and all the others follow.
 
-Nearness is by the posterior's own covariance, so the other terms make up for what a curve may not do.
+They follow by their regression on the curve in the posterior, and so make up for what it may not do.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from semibayes.inference.posterior import Posterior, draws_of
-from semibayes.linalg.cone import multipliers
 from semibayes.linalg.roots import normal_draws
 
-_RIDGE = 1e-8  # a very smooth curve's steps are all but one number
+_MOST_WIDENING = 1.3  # more would tilt a curve that is flat throughout
+_RIDGE = 1e-10  # a centred curve's covariance is singular
+_ROUNDS = 8  # among several curves, each of which moves the others
 _FLAT_DRAWS = 2000  # a curve is contradicted if it falls further than any of so many flat ones would
 
 
@@ -23,46 +24,53 @@ class Constraint:
     first: int
     size: int
     sign: int
+    weights: np.ndarray = field(
+        default_factory=lambda: np.ones(1)
+    )  # the rows under each one's function, so that a centred curve stays centred
 
     @classmethod
-    def of(cls, columns: slice, sign: int) -> "Constraint":
-        return cls(columns.start, columns.stop - columns.start, sign)
+    def of(cls, columns: slice, sign: int, weights: np.ndarray) -> "Constraint":
+        return cls(columns.start, len(weights), sign, weights + 1e-12 * weights.max())
 
     @property
     def columns(self) -> slice:
         return slice(self.first, self.first + self.size)
 
+    def ordered(self, rows: np.ndarray) -> np.ndarray:
+        """The weighted isotonic regression of each row of the curve's coefficients."""
+        from scipy.optimize import isotonic_regression
 
-class Projection:
-    """On to the constraints, for raw coefficients with this covariance."""
+        # Lifted each above the last, the rows cannot pool with one another, and one call serves them all.
+        rows, weights = self.sign * rows, np.tile(np.broadcast_to(self.weights, self.size), len(rows))
+        lift = np.cumsum(np.ptp(rows, axis=1, keepdims=True), axis=0) - rows.max(axis=1, keepdims=True)
+        return self.sign * (isotonic_regression((rows + lift).ravel(), weights=weights).x.reshape(rows.shape) - lift)
 
-    def __init__(self, constraints: Sequence[Constraint], covariance: np.ndarray) -> None:
-        every = np.eye(len(covariance))
-        steps = np.vstack([one.sign * np.diff(every[one.columns], axis=0) for one in constraints])
-        variances = ((steps @ covariance) * steps).sum(axis=1)
-        self._steps = steps / np.sqrt(np.maximum(variances, 1e-14 * variances.max() + 1e-300))[:, None]
-        self._constraints, self._moves = constraints, self._steps @ covariance
-        self._gram = self._moves @ self._steps.T + _RIDGE * np.eye(len(steps))
+    def widened(self, rows: np.ndarray) -> np.ndarray:
+        """Ordering narrows the draws where a curve is flat, but not its bias there, so they first gain what they lose."""
+        before, after = (np.sum(some.var(axis=0) * self.weights) for some in (rows, self.ordered(rows)))
+        widening = _MOST_WIDENING if before >= _MOST_WIDENING**2 * after else np.sqrt(before / after)
+        return rows + (widening - 1) * (rows - rows.mean(axis=0))
 
-    def of(self, draws: np.ndarray) -> np.ndarray:
-        """Draws on any leading axes."""
-        flat = draws.reshape(-1, draws.shape[-1])
-        out = flat + self._multipliers(flat) @ self._moves
-        for one in self._constraints:  # what rounding left
-            out[:, one.columns] = one.sign * np.maximum.accumulate(one.sign * out[:, one.columns], axis=1)
-        return out.reshape(draws.shape)
 
-    def push(self, draws: np.ndarray) -> np.ndarray:
-        """Anything else moves, on average, by its covariance with the coefficients times this."""
-        return self._multipliers(draws.reshape(-1, draws.shape[-1])).mean(axis=0) @ self._steps
+def projected(
+    draws: np.ndarray, constraints: Sequence[Constraint], covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One posterior's draws, on any leading axes, made to keep the constraints.
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
-        """Squared, in SDs."""
-        found = self._multipliers(points)
-        return ((found @ self._gram) * found).sum(axis=1)
-
-    def _multipliers(self, points: np.ndarray) -> np.ndarray:
-        return multipliers(self._gram, points @ self._steps.T)
+    Also their push: anything else moves, on average, by its covariance with the coefficients times that.
+    """
+    out, push = draws.reshape(-1, draws.shape[-1]).copy(), np.zeros(len(covariance))
+    for turn in range(_ROUNDS if len(constraints) > 1 else 1):
+        for one in constraints:
+            own, before = covariance[one.columns, one.columns], out[:, one.columns]
+            after = one.ordered(before if turn else one.widened(before))
+            pushes = (after - before) @ np.linalg.inv(own + (_RIDGE * np.trace(own) + 1e-300) * np.eye(len(own)))
+            out += pushes @ covariance[one.columns]
+            out[:, one.columns] = after
+            push[one.columns] += pushes.mean(axis=0)
+    for one in constraints[:-1]:
+        out[:, one.columns] = one.ordered(out[:, one.columns])
+    return out.reshape(draws.shape), push
 
 
 def make_monotone(posterior: Posterior, constraints: Sequence[Constraint]) -> Posterior:
@@ -72,19 +80,17 @@ def make_monotone(posterior: Posterior, constraints: Sequence[Constraint]) -> Po
     mean, covariance, after = posterior.mean.copy(), posterior.covariance.copy(), np.empty_like(draws.coefficients)
     groups = groups and replace(groups, mean=groups.mean.copy())
     for index, before in enumerate(draws.coefficients):
-        projection = Projection(constraints, posterior.covariance[index])
-        after[index] = projection.of(before)
+        after[index], push = projected(before, constraints, posterior.covariance[index])
         flat = after[index].reshape(-1, mean.shape[1])
         mean[index], covariance[index] = flat.mean(axis=0), np.cov(flat.T)
         if groups is not None:
-            groups.mean[index] += groups.covariance[index] @ projection.push(before)
+            groups.mean[index] += groups.covariance[index] @ push
     return replace(posterior, mean=mean, covariance=covariance, draws=replace(draws, coefficients=after), groups=groups)
 
 
 def contradicted(constraint: Constraint, mean: np.ndarray, covariance: np.ndarray) -> bool:
     """Whether an unconstrained estimate lies further from the constraint than chance would put a flat curve's."""
     own = covariance[constraint.columns, constraint.columns]
-    projection = Projection([replace(constraint, first=0)], own)
-    if (distance := projection.distances(mean[None, constraint.columns])[0]) < 9:  # no flat curve's limit is lower
-        return False
-    return bool(distance > projection.distances(normal_draws(np.zeros(len(own)), own, _FLAT_DRAWS)).max())
+    curves = np.vstack([mean[constraint.columns], normal_draws(np.zeros(len(own)), own, _FLAT_DRAWS)])
+    distances = (constraint.ordered(curves) - curves) ** 2 @ constraint.weights
+    return bool(distances[0] > distances[1:].max())

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit, ndtri
 
-from semibayes.inference.monotone import Constraint, Projection
+from semibayes.inference.monotone import Constraint, projected
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.groups import block_products
@@ -214,23 +214,25 @@ class QuantileProcess:
         if not self.constraints:
             return self.groups.mean
         middle = np.eye(len(self.levels))[len(self.levels) // 2]
-        push = Projection(self.constraints, self._covariance(middle)).push(self._free_draws(middle))
+        push = self._projected(middle)[1]
         moved = self.covariance @ (push @ self._loadings(middle @ self.shapes))
         return self.groups.mean - self.groups.regression @ (self._loadings(self.groups.location) @ moved)
 
     def _free_draws(self, weights: np.ndarray) -> np.ndarray:
         return self.offset + self._theta_draws @ self._loadings(weights @ self.shapes).T
 
+    def _projected(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return projected(self._free_draws(weights), self.constraints, self._covariance(weights))
+
     def _draws(self, weights: np.ndarray) -> np.ndarray:
         """(chain, draw, column), for a combination of the levels."""
         if not self.constraints:
             return self._free_draws(weights)
         if weights.min() < 0:  # a mean of ordered coefficients is in order, but this is an extrapolation
-            return Projection(self.constraints, self._covariance(weights)).of(self._free_draws(weights))
+            return self._projected(weights)[0]
         for level in np.flatnonzero(weights).tolist():
             if level not in self._cache:
-                own = np.eye(len(weights))[level]
-                self._cache[level] = Projection(self.constraints, self._covariance(own)).of(self._free_draws(own))
+                self._cache[level] = self._projected(np.eye(len(weights))[level])[0]
         return np.sum([weights[level] * self._cache[level] for level in np.flatnonzero(weights).tolist()], axis=0)
 
     @cached_property

@@ -127,6 +127,7 @@ class Curve:
     penalties: tuple[int, ...]
     companions: tuple[CurveBlock, ...] = ()  # varying coefficients at whose mean `by` the block was fitted
     constant: np.ndarray | None = None  # what recentres it once they are taken off, by raw column
+    means: np.ndarray | None = None  # of its functions over the training rows; known only while fitting
 
     @property
     def name(self) -> str:

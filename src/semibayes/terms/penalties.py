@@ -44,7 +44,10 @@ def curve_part(
 
 def random_walks(splines: tuple[Spline, ...], order: int, known: dict) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each spline's walk. `known` saves decomposing it again for another curve on the same knots."""
-    keys = [(spline.breaks.tobytes(), spline.degree, spline.cyclic, order) for spline in splines]
+    keys = [
+        (spline.breaks.tobytes(), np.asarray(spline.steps, float).tobytes(), spline.degree, spline.cyclic, order)
+        for spline in splines
+    ]
     for key, spline in zip(keys, splines, strict=True):
         if key not in known:
             known[key] = spline.random_walk(order)

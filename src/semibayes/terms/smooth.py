@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,7 @@ class Smooth(Term):
     unpenalised: bool = False
     cyclic: bool = False
     monotone: int = 0
+    spline: Spline | None = field(default=None, compare=False)  # one that follows how fast the curve bends
 
     @classmethod
     def read(cls, node: Node) -> "Smooth":
@@ -63,6 +64,11 @@ class Smooth(Term):
     def implied(self, levels: Levels) -> tuple[Term, ...]:
         """A factor `by` brings its main effect with it."""
         return (Linear.of((self.by,)),) if self.by is not None and self.by.label in levels else ()
+
+    def adapts(self, block: CurveBlock) -> bool:
+        """Whether all is left to the data, and they have enough distinct values to choose knots among."""
+        chosen = (self.k, self.degree, self.order, self.domain, self.unpenalised) != (None, 3, 2, None, False)
+        return not chosen and len(block.splines) == 1 and block.splines[0].size >= _CURVE_FUNCTIONS
 
     def block(self, training: Training, terms: Sequence[Term], earlier: Sequence[Block]) -> SmoothBlock:
         labels = tuple(covariate.label for covariate in self.covariates)
@@ -117,6 +123,7 @@ class Smooth(Term):
                     f"{self.name} cannot be monotone, as another term holds its straight-line part. Remove that term."
                 )
             curve = Curve(block, level, not place.kept[0], detrended, place.coordinates, place.penalties)
+            curve = replace(curve, means=place.part.means)
             curves.append(replace(curve, companions=tuple(companions), constant=constant) if companions else curve)
         return curves
 
@@ -132,6 +139,8 @@ class Smooth(Term):
         return None
 
     def _spline(self, axis: int, distinct: np.ndarray) -> Spline:
+        if self.spline is not None:
+            return self.spline
         usual = _CURVE_FUNCTIONS if len(self.covariates) == 1 else _SURFACE_FUNCTIONS
         if self.domain is None:
             functions = self.k[axis] if self.k else min(usual, len(distinct))

@@ -20,6 +20,8 @@ class Spline:
     breaks: np.ndarray
     degree: int
     cyclic: bool = False
+    #: For a cubic's second-order walk, the relative variance of its step at each break. Without them, all are equal.
+    steps: np.ndarray | None = None
 
     @classmethod
     def even(cls, low: float, high: float, functions: int, degree: int, cyclic: bool = False) -> "Spline":
@@ -80,6 +82,8 @@ class Spline:
             for span in spans:
                 differences = (differences[1:] - differences[:-1]) / span[:, None]
             differences = differences[1:] - differences[:-1]
+            if self.steps is not None:
+                differences /= np.sqrt(self.steps)[:, None]
             free = np.ones((count - order + 1, 1))
             for span in reversed(spans):
                 rising = np.vstack([np.zeros(free.shape[1]), np.cumsum(free * span[:, None], axis=0)])

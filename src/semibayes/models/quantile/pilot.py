@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr
 
+from semibayes.linalg.precision import Precision
 from semibayes.inference.gaussian import penalised_least_squares
 from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
@@ -19,6 +20,7 @@ from semibayes.models.quantile.start import CLIP, INFORMATION, LEAST_SPREAD, rob
 from semibayes.models.quantile.variational import Approximation, Target, approximate
 
 _MOST_ROUNDS, _SETTLED = 25, 0.01  # of refitting the location; the mean move that ends it, in spreads
+_HIGH_LEVERAGE = 0.2  # below it, the corrections for leverage are not worth their passes over the rows
 _LEAST_KEPT = 0.02  # of an error's variance, in its residual
 _FARTHEST = 10.0  # spreads: an error counts for no more in completing the others
 _STEEPEST = 30.0  # times the usual slope nearby: a steeper one is the gap before a few gross outliers
@@ -73,6 +75,9 @@ def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
     if one_scale:
         design = replace(design, basis=design.basis[:, :1], penalties=design.penalties[:0, :1], terms=design.terms[:1])
     share = np.count_nonzero(ties.sides) / len(errors)
+    # A row that the location must pass through says nothing of the spread.
+    if leverages.max() > _HIGH_LEVERAGE and not problem.design.groups:
+        weights = problem.mass * np.maximum(1 - leverages, _LEAST_KEPT)
     model = ScaleModel(design, weights, share)
     scale = model.fit(sizes)
     if problem.design.groups and not one_scale:
@@ -100,6 +105,10 @@ def _locate(problem: Problem) -> tuple[Approximation, np.ndarray, np.ndarray]:
     information = problem.mass * (INFORMATION / spread**2)
     if problem.design.groups:
         location, information = _with_variance_components(problem, location, spread)
+    elif (location.variances * information).max() > _HIGH_LEVERAGE:
+        # The loss curves most at a row that it fits exactly, and would make that row's fit seem sure.
+        even = Precision(problem.design.curvature(information), problem.prior.precision(location.log_delta))
+        location = replace(location, variances=problem.design.predictor_variances(even))
     fitted = problem.response - location.residuals
     for _ in range(_MOST_ROUNDS):  # censored rows are completed, as by Buckley & James, until the fit settles
         kept = np.sqrt(np.maximum(1 - location.variances * information, _LEAST_KEPT))

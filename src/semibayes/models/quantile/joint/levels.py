@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from semibayes.errors import InputError
 from semibayes.inference.robust import kaplan_meier
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
@@ -77,10 +76,6 @@ def choose_levels(problem: Problem, most: float = np.inf) -> tuple[np.ndarray, f
             break
     if problem.observed is None:
         return levels, 1.0
-    if not problem.observed.any():
-        raise InputError(
-            "Every time is censored, so no quantile can be estimated. The event must be 1 where it was seen."
-        )
     shares = kaplan_meier(problem.response, problem.observed, problem.mass)[1]
     passed = shares.cumsum()[shares > 0]
     top = passed[max(len(passed) - FEWEST_BEYOND, 0)]

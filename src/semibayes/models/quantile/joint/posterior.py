@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri
 
+from semibayes.errors import InputError
 from semibayes.inference.integration import IntegratedShrinkage
 from semibayes.inference.mcmc.chains import Run, checked_draws, run_chains
 from semibayes.inference.mcmc.normal import NormalSampler
@@ -20,7 +21,7 @@ from semibayes.models.quantile.joint.follow_up import follow_up
 from semibayes.models.quantile.joint.levels import Grid, choose_levels
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
 from semibayes.models.quantile.joint.sandwich import score_covariance
-from semibayes.models.quantile.pilot import Pilot, fit_pilot
+from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 from semibayes.settings import Sampling
 
@@ -33,16 +34,18 @@ _TOO_FAR = 1.0  # for each degree of freedom: the equations were linearised a wh
 
 
 def joint_posterior(
-    problem: Problem, pooling: Pooling, pools: np.ndarray, sampling: Sampling | None, seed: int | None, workers: Workers
+    problem: Problem,
+    pilot: Pilot,
+    pooling: Pooling,
+    pools: np.ndarray,
+    sampling: Sampling | None,
+    seed: int | None,
+    workers: Workers,
 ) -> tuple[QuantileProcess, list[str]]:
     """Also any doubts. `pools` says which coordinates depart from their location together, and is -1 where none do."""
     design = problem.design
     workers.begin("Fitting", 1)
-    levels, highest = choose_levels(problem, _MOST_SEPARATE / design.size if pooling == "none" else np.inf)
-    if sampling is not None:  # the fewest coordinates that there can be
-        fewest = design.size * len(levels) if pooling == "none" else design.size
-        checked_draws(sampling, NormalSampler.draws, fewest)
-    pilot = fit_pilot(problem, one_scale=pooling == "full")
+    levels, highest = _levels(problem, pooling)
     grid = Grid.of(levels, pilot)
     if pooling == "none":
         coordinates = separate(problem.prior, design, grid)
@@ -88,6 +91,21 @@ def joint_posterior(
     if likelihood.groups:
         process = _with_groups(process, likelihood, pilot, problem.prior)
     return process, _doubts(likelihood)
+
+
+def check_feasible(problem: Problem, pooling: Pooling, sampling: Sampling | None) -> None:
+    """Refuse, before any fitting, times that are all censored, and draws too many even for the fewest coordinates."""
+    if problem.observed is not None and not problem.observed.any():
+        raise InputError(
+            "Every time is censored, so no quantile can be estimated. The event must be 1 where it was seen."
+        )
+    if sampling is not None:
+        copies = len(_levels(problem, pooling)[0]) if pooling == "none" else 1
+        checked_draws(sampling, NormalSampler.draws, copies * problem.design.size)
+
+
+def _levels(problem: Problem, pooling: Pooling) -> tuple[np.ndarray, float]:
+    return choose_levels(problem, _MOST_SEPARATE / problem.design.size if pooling == "none" else np.inf)
 
 
 def _run(
