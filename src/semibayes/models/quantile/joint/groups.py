@@ -11,6 +11,7 @@ from semibayes.linalg.precision import Elimination
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 
+_LEAST_KEPT = 0.01  # with next to no repeats, the prior decides
 _LEAST_LOST = 0.1  # of the effect's own variance, so that the group's equation stays smooth
 
 
@@ -47,6 +48,9 @@ class GroupEquations:
         )
         #: The covariance of each group's effects, given the coefficients.
         self.blocks = elimination.inverse @ noise @ elimination.inverse
+        leverages = self.weights * groups.row_variances(elimination.inverse)
+        #: The share of a row's information on its spread that its residual keeps, as in restricted maximum likelihood.
+        self.kept = max(float(np.average((1 - leverages) ** 2, weights=mass)), _LEAST_KEPT)
         shared = 2 * mass * pilot.scales * typical[groups.codes] * groups.row_variances(elimination.inverse)
         own = groups.row_variances(self.blocks)
         #: The variance that each row's residual lacks, as its own error went into its group's effect.

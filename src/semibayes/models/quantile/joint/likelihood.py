@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semibayes.models.quantile.joint.clusters import Exchangeable
 from semibayes.inference.convex import minimise
 from semibayes.inference.newton import Step
 from semibayes.linalg.groups import block_products
@@ -38,6 +39,7 @@ class _Point:
     at: Indicators
     sums: np.ndarray  # (contrast, design coordinate)
     group_residuals: np.ndarray
+    located: np.ndarray  # each row's score for location, if groups or clusters need it
 
 
 class JointLikelihood:
@@ -55,8 +57,10 @@ class JointLikelihood:
         #: The combination of the shapes that such a shift is seen by.
         self.location = (self.locator * grid.densities / self.slope) @ coordinates.shapes
         self.groups = GroupEquations(problem, pilot, self.slope) if design.groups else None
+        plain = not (apart or self.groups) and problem.observed is None
+        self.exchangeable = Exchangeable(problem) if problem.clusters is not None and plain else None
         # Unturned, each contrast is the count between two levels less what the rows beyond the first should give.
-        self.contrasts = efficient if self.groups else np.triu(whiten, -1)
+        self.contrasts = efficient if self.groups or self.exchangeable else np.triu(whiten, -1)
         if apart:
             self.contrasts = np.diag(grid.bridge.diagonal() ** -0.5)
         dense = design.without_groups()
@@ -65,6 +69,8 @@ class JointLikelihood:
         #: Whether the rows' densities are checked against the pilot's, which `parallel` quantiles take for granted.
         self.checked = not (parallel or self.groups) and problem.observed is None
         self.checked &= len(grid) * design.size**2 <= MOST_ENTRIES
+        #: What clusters leave of the weight that the location's equations would have, were the rows independent.
+        self.discount = np.eye(design.size)
         self.stretches: np.ndarray | None = None
         #: From the last point of linearisation to the mean: in squared SDs, for each degree of freedom.
         self.distance, self._final = np.inf, False
@@ -110,7 +116,7 @@ class JointLikelihood:
             if index in _BLUR_STEPS:
                 self._point = self._evaluate(replace(self.at, blur=self._blur()), self._point.theta)
             self._final = index + 1 >= _MOST_POINTS or (index + 1 >= _FEWEST_POINTS and self.distance < _NEAR_GAIN)
-            if index and self.problem.observed is not None:
+            if index and (self.problem.observed is not None or self.exchangeable):
                 self._weigh()
             sums = self._point.sums
             if self._final and self.checked:
@@ -189,12 +195,12 @@ class JointLikelihood:
         design, mass, levels = self.problem.design, self.problem.mass, self.grid.levels
         at, located = (
             replace(at, raw=design.basis @ self.coordinates.coefficients(theta)),
-            np.empty(len(design.groups.codes)),
+            np.empty(len(design) if self.groups or self.exchangeable else 0),
         )
 
         def part(rows: slice) -> tuple[np.ndarray]:
             scores = levels - at.below(rows)
-            if self.groups:
+            if len(located):
                 located[rows] = scores @ self.locator
             if self.problem.weights is not None:
                 scores *= mass[rows, None]
@@ -204,7 +210,7 @@ class JointLikelihood:
         if self.groups:
             residuals = self.groups.residuals(located, at.effects)
             sums -= np.outer(self.grid.densities / self.slope, self.groups.absorbed_sums(residuals))
-        return _Point(theta, at, self.contrasts @ sums, residuals)
+        return _Point(theta, at, self.contrasts @ sums, residuals, located)
 
     def _weigh(self) -> None:
         grid, coordinates, every = self.grid, self.coordinates, np.arange(len(self.grid))
@@ -217,7 +223,14 @@ class JointLikelihood:
         elif self.groups:
             first = every if self.apart else every[:1]
             weighting.add(first, self.jacobian - self.groups.absorbed, weighting.factorised(self.groups.covariance))
-            weighting.add(every[len(first) :], self.jacobian, covariance)
+            weighting.add(every[len(first) :], self.jacobian, weighting.factorised(self.gram / self.groups.kept))
+        elif self.exchangeable:
+            correlation = self.exchangeable.correlation(self._point.located)
+            # For normal errors, scores for the spread are correlated by the square of that, and the rest by less.
+            first, rest = (weighting.factorised(self.gram + correlation**k * self.exchangeable.pairs) for k in (1, 2))
+            weighting.add(every[:1], self.jacobian, first)
+            weighting.add(every[1:], self.jacobian, rest)
+            self.discount = first.solve(self.gram).T
         else:
             weighting.add(every, self.jacobian, covariance)
 

@@ -55,7 +55,7 @@ def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np
     problem, design, groups = likelihood.problem, likelihood.problem.design, likelihood.groups
     location = likelihood.coordinates.loadings(likelihood.location)
     weights = groups.weights if groups else likelihood.slope**2 * problem.mass / likelihood.pilot.scales**2
-    hat = location @ covariance @ location.T
+    hat = location @ covariance @ location.T @ likelihood.discount
     kept = 1 - cluster_leverages(design, weights, clusters, groups.elimination if groups else None, hat)[1]
     alone, crossed = kept < _OWN_INTERCEPT, bool(groups) and not design.groups.within(clusters)
     kept = np.where(alone, np.inf, kept**2)  # each mean as it would be had its cluster been left out, as in a jackknife
