@@ -10,6 +10,7 @@ import pandas as pd
 from semibayes.design import Spec
 from semibayes.errors import InputError, listing, suggestion
 from semibayes.inference.priors import Shrinkage
+from semibayes.inference.selection import STATES, Choices
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.settings import Prior
 from semibayes.terms.values import LARGEST
@@ -108,12 +109,14 @@ def steepened(spec: Spec, design: DesignMatrix) -> DesignMatrix:
     return replace(design, penalties=penalties)
 
 
-def pools_of(spec: Spec, design: DesignMatrix) -> np.ndarray:
+def pools_of(spec: Spec, design: DesignMatrix, choices: Choices | None = None) -> np.ndarray:
     """Coordinates of one number change together across quantiles: each term's.
 
     The constant part of `s(u, by=z)` is apart, as it is in `z + s(u, by=z)`: were it not, a flat curve would argue that
     z's average effect is the same at every quantile. Random intercepts, which shift all quantiles alike, have -1.
     """
+    if choices is not None:  # what is absent or constant is so at every quantile
+        return np.where(choices.terms < 0, -1, len(STATES) * choices.terms + choices.states)
     pools, named = design.terms.copy(), np.arange(design.size) < design.linear
     for curve in spec.curves:
         named[slice(*curve.coordinates)] = True

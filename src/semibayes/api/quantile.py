@@ -10,12 +10,14 @@ from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.fits import QuantileFit
 from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
 from semibayes.api.refine import refined
+from semibayes.api.selection import check_selection, selectable
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
 from semibayes.inference.monotone import make_monotone
 from semibayes.inference.posterior import Posterior
+from semibayes.inference.priors import Shrinkage
 from semibayes.inference.process import QuantileProcess
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
@@ -49,6 +51,7 @@ def fit_quantile(
     cluster: str | None = None,
     seed: int | None = None,
     borrow: bool = True,
+    select: bool = False,
 ) -> QuantileFit:
     """Fit one or several conditional quantiles.
 
@@ -76,6 +79,8 @@ def fit_quantile(
         Makes the chains repeatable.
     borrow : bool, default True
         Whether each term is pooled across quantiles, as far as the data support.
+    select : bool, default False
+        Whether a spike-and-slab prior sorts each term into absent, constant or varying. See `QuantileFit.selection`.
 
     Returns
     -------
@@ -91,6 +96,9 @@ def fit_quantile(
         method = "mcmc" if posterior == "ald" or sampling is not None else "fast"
     settings = _checked_settings(terms, posterior, method, sampling, cluster, seed)
     _check_pooling(posterior, prior, borrow)
+    check_selection(terms, prior, select)
+    if select and (method == "mcmc" or posterior == "ald" or not borrow):
+        raise InputError('select=True needs the pooled posterior and method="fast". Leave the other settings out.')
     sample = training_sample(terms, data, weights, cluster)
     origin, chains = Origin.of(sample, weights, cluster), settings if method == "mcmc" else None
     with one_blas_thread(), Workers(settings.threads) as workers:
@@ -101,8 +109,8 @@ def fit_quantile(
             # A pooled curve has no one delta for a user's smoothing prior to govern.
             learnt = borrow and prior.smoothing is None
             pooling: Pooling = "full" if posterior == "composite" else "learnt" if learnt else "none"
-            setup, pilot = _piloted(terms, sample, prior, pooling, chains)
-            spec, pools = setup.spec, pools_of(setup.spec, setup.problem.design)
+            setup, pilot = _piloted(terms, sample, prior, pooling, chains, select)
+            spec, pools = setup.spec, pools_of(setup.spec, setup.problem.design, setup.problem.choices)
             process, doubts = joint_posterior(setup.problem, pilot, pooling, pools, chains, seed, workers)
             process = setup.restored(process)
             constraints, contradictions = constraints_of(spec, result := marginals(process, taus))
@@ -133,7 +141,7 @@ class _Setup:
     side: int  # -1 where the engine has minus the response, as left censoring is right censoring of that
 
     @classmethod
-    def of(cls, formula: Formula, sample: Sample, prior: Prior, exact: bool) -> "_Setup":
+    def of(cls, formula: Formula, sample: Sample, prior: Prior, exact: bool = False, select: bool = False) -> "_Setup":
         """`exact` is the paper's model, with its own penalty and the response as it is."""
         spec, design = build(formula, sample, covers_splines(prior))
         if not exact and prior.smoothing is None:
@@ -145,9 +153,16 @@ class _Setup:
         units = Units.of(ties.tamed(target), design.intercept)
         ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
         design, shrinkage = units.shrinkage(prior, spec, design)
+        choices = None
+        if select:
+            spec, design, choices = selectable(spec, design)
+            shrinkage = Shrinkage.half_cauchy(design.penalties, 1.0)
         shrinkage, target = replace(shrinkage, mean=side * shrinkage.mean), units.standardised(target)
         return cls(
-            spec, units, Problem(design, target, shrinkage, ties, sample.weights, sample.clusters, observed), side
+            spec,
+            units,
+            Problem(design, target, shrinkage, ties, sample.weights, sample.clusters, observed, choices),
+            side,
         )
 
     def restored(self, process: QuantileProcess) -> QuantileProcess:
@@ -156,16 +171,17 @@ class _Setup:
 
 
 def _piloted(
-    formula: Formula, sample: Sample, prior: Prior, pooling: Pooling, chains: Sampling | None
+    formula: Formula, sample: Sample, prior: Prior, pooling: Pooling, chains: Sampling | None, select: bool
 ) -> tuple[_Setup, Pilot]:
-    """With new knots for any curve that the pilot shows to bend faster than its first ones allow."""
-    setup = _Setup.of(formula, sample, prior, exact=False)
+    """The pilot is fitted again if it shows that the terms need new knots or loadings."""
+    setup = _Setup.of(formula, sample, prior, select=select)
     check_feasible(setup.problem, pooling, chains)
     pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
-    first = setup.problem.design.basis @ pilot.location.mean[: setup.problem.design.size]
-    if prior.smoothing is None and (better := refined(setup.spec, sample, first, pilot.location.residuals)):
-        del setup, pilot
-        setup = _Setup.of(better, sample, prior, exact=False)
+    design, found = setup.problem.design, pilot.location
+    first = design.basis @ found.mean[: design.size], found.mean[design.size :], found.residuals
+    if better := refined(setup.spec, sample, *first, knots=prior.smoothing is None):
+        del setup, pilot, design, found, first
+        setup = _Setup.of(better, sample, prior, select=select)
         pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
     return setup, pilot
 
@@ -210,6 +226,8 @@ def _checked_settings(
         raise InputError(f"{local[0].name} is a least squares smoother, for fit_mean. Use s() for quantiles.")
     if settings.algorithm == "metropolis" and (posterior != "ald" or random):
         raise InputError('algorithm="metropolis" is Yang & Huang\'s scheme: it needs posterior="ald" and no (1 | g).')
+    if posterior == "ald" and (sloped := [term.name for term in random if term.slopes]):
+        raise InputError(f'posterior="ald" has random intercepts only. Leave it out to fit {sloped[0]}.')
     if posterior == "ald" and cluster is not None:
         raise InputError('posterior="ald" assumes independent rows. Leave it out to use cluster.')
     if posterior != "calibrated" and terms.event is not None:
@@ -217,7 +235,7 @@ def _checked_settings(
     if terms.event is not None and random:
         raise InputError(
             f"Surv() cannot be combined with {random[0].name}: a group whose times are all censored has no "
-            f"estimable effect. Leave the term out and use cluster={random[0].group.label!r}."
+            f"estimable effect. Leave the term out and use cluster={random[0].factors[0].label!r}."
         )
     if posterior == "composite" and not terms.intercept:
         raise InputError('posterior="composite" gives each quantile an intercept, so the formula must keep it.')

@@ -3,12 +3,14 @@
 import numpy as np
 
 from semibayes.inference.priors import Shrinkage
+from semibayes.inference.selection import Choices
 from semibayes.linalg.precision import Precision
 
 _NODES = np.linspace(-1, 1, 31)[:, None]
 _RANGE = 9.0  # the nodes reach this far in log delta, and crowd towards its posterior mean
 _NARROWEST = 0.01
 _LONGEST_STEP = 1.0  # in a site's log SD: all the sites move at once, each as if the others stood still
+_SPIKE = 1e-5  # of the slab's scale: a delta that is as good as zero
 _RANK = 2  # a term's mean moves with its delta in hardly more directions than this
 
 
@@ -17,13 +19,16 @@ class IntegratedShrinkage:
 
     With its site taken out, the posterior says of each coordinate what the data and the other terms do. Each delta's
     posterior follows from that by quadrature, and the site is reset to give the coordinate its mean over delta.
+
+    With `choices`, which have an entry for each coordinate, those deltas are half-Cauchy or else zero.
     """
 
-    def __init__(self, prior: Shrinkage, log_delta: np.ndarray) -> None:
+    def __init__(self, prior: Shrinkage, log_delta: np.ndarray, choices: Choices | None = None) -> None:
         self._prior, self.mean = prior, prior.mean
         self._owners, self._used = np.nonzero(prior.penalties)  # an entry for each delta and each of its coordinates
         self._starts = np.flatnonzero(np.diff(self._owners, prepend=-1))
         self._penalties, self._sharing = prior.penalties[self._owners, self._used], np.count_nonzero(prior.penalties, 0)
+        self._choices = choices and choices.take(self._used[self._starts])
         #: The posterior mean and SD of each log delta.
         self.centres, self.widths = log_delta, np.ones(len(log_delta))
         self.start = -0.5 * np.log(np.where(self._sharing > 0, prior.precision(log_delta), 1))
@@ -38,19 +43,27 @@ class IntegratedShrinkage:
         self.pulls = (coefficients - self.mean) / variances
         information, pulls = self.information[used], self.pulls[used]
         angles = _NODES * np.arcsinh(_RANGE / self.widths)
-        self._nodes = self.centres + self.widths * np.sinh(angles)
+        self._nodes, spacings = self.centres + self.widths * np.sinh(angles), self.widths * np.cosh(angles)
+        spacings *= angles[1] - angles[0]
         # A surface's coordinates have two deltas. Each is integrated with the other at its mean.
         others = self._prior.precision(self.centres)[used] - self._penalties * np.exp(-2 * self.centres)[owners]
         shared = (self._sharing[used] > 1) | (self._prior.fixed[used] > 0)
         lam = np.maximum(others, 0) * shared + self._penalties * np.exp(-2 * self._nodes)[:, owners]
         given = 1 / (information + lam)
         evidence = np.add.reduceat(np.log(lam * given) + pulls**2 * given, self._starts, axis=1) / 2 if len(used) else 0
-        logs = evidence + self._prior.log_density(self._nodes) + np.log(np.cosh(angles))
+        logs = evidence + self._prior.log_density(self._nodes) + np.log(spacings)
         self._weights = np.exp(logs - logs.max(axis=0))
-        self._weights /= self._weights.sum(axis=0)
+        self._weights /= (totals := self._weights.sum(axis=0))
         self.centres = (self._weights * self._nodes).sum(axis=0)
         spread = np.sqrt((self._weights * (self._nodes - self.centres) ** 2).sum(axis=0))
         self.widths = np.clip(spread, np.maximum(self.widths / 2, _NARROWEST), 1.0)
+        if self._choices is not None:
+            scales = self._prior.cauchy_scale
+            self.probabilities, slab = self._choices.posterior(logs.max(axis=0) + np.log(totals / (np.pi / 2 * scales)))
+            spike = np.minimum(np.log(_SPIKE * scales), self._nodes[0])
+            self._nodes, self._weights = np.vstack([spike, self._nodes]), np.vstack([1 - slab, slab * self._weights])
+            lam = np.vstack([lam[0] + self._penalties * np.exp(-2 * spike)[owners], lam])
+            given = 1 / (information + lam)
         weights = self._weights[:, owners]
         average = (weights * given).sum(axis=0)
         self._departures = np.sqrt(weights) * (given - average) * pulls / variances[used]

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr
 
-from semibayes.linalg.precision import Precision
 from semibayes.inference.gaussian import penalised_least_squares
 from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import centre_and_spread, kaplan_meier, quantiles, thinned
 from semibayes.inference.scale import LEVELS, ScaleModel
+from semibayes.linalg.precision import Precision
 from semibayes.models.quantile.problem import Problem
 from semibayes.models.quantile.start import CLIP, INFORMATION, LEAST_SPREAD, robust_loss, rough_location
 from semibayes.models.quantile.variational import Approximation, Target, approximate
@@ -95,7 +95,7 @@ def fit_pilot(problem: Problem, one_scale: bool = False) -> Pilot:
         law = _law(problem, errors + reach, scale.rows, ties.half_widths + np.abs(reach))[0]
     if problem.design.groups:
         effects = location.mean[problem.design.size :], location.precision.variances[problem.design.size :]
-        spread = with_population(spread, design, problem.design.groups.codes, problem.mass, location.residuals, effects)
+        spread = with_population(spread, design, problem.design.groups, problem.mass, location.residuals, effects)
     return Pilot(location, scale.rows, spread, law, mass_sds, float(problem.mass.sum()), highest)
 
 
@@ -159,7 +159,9 @@ def _with_variance_components(
 def _mixing(problem: Problem, location: Approximation, scales: np.ndarray) -> np.ndarray:
     """How much larger than its error a row's corrected residual is, for holding its group's other errors too."""
     groups, inverse = problem.design.groups, location.precision.groups.inverse
-    information = problem.mass * (location.curvature.blocks[:, 0, 0].sum() / problem.mass.sum())
+    information = problem.mass * (
+        location.curvature.blocks[:, 0, 0].sum() / np.sum(problem.mass * groups.columns[0] ** 2)
+    )
     leverages = information * groups.row_variances(inverse)
     common = np.average(scales**2, weights=problem.mass)
     excess = inverse @ groups.blocks(information**2 * (scales**2 - common)) @ inverse

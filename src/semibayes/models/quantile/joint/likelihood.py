@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semibayes.models.quantile.joint.clusters import Exchangeable
 from semibayes.inference.convex import minimise
 from semibayes.inference.newton import Step
 from semibayes.linalg.groups import block_products
 from semibayes.linalg.precision import Curvature, Precision
+from semibayes.models.quantile.joint.clusters import Exchangeable
 from semibayes.models.quantile.joint.coordinates import Coordinates
 from semibayes.models.quantile.joint.densities import MOST_ENTRIES, stretches
 from semibayes.models.quantile.joint.groups import GroupEquations, location_first
@@ -227,10 +227,12 @@ class JointLikelihood:
         elif self.exchangeable:
             correlation = self.exchangeable.correlation(self._point.located)
             # For normal errors, scores for the spread are correlated by the square of that, and the rest by less.
-            first, rest = (weighting.factorised(self.gram + correlation**k * self.exchangeable.pairs) for k in (1, 2))
-            weighting.add(every[:1], self.jacobian, first)
+            location, rest = (
+                weighting.factorised(self.gram + correlation**k * self.exchangeable.pairs) for k in (1, 2)
+            )
+            weighting.add(every[:1], self.jacobian, location)
             weighting.add(every[1:], self.jacobian, rest)
-            self.discount = first.solve(self.gram).T
+            self.discount = location.solve(self.gram).T
         else:
             weighting.add(every, self.jacobian, covariance)
 

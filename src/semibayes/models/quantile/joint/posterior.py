@@ -14,6 +14,7 @@ from semibayes.inference.newton import Solution, solve
 from semibayes.inference.posterior import Convergence
 from semibayes.inference.priors import Shrinkage
 from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, SharedEffects
+from semibayes.inference.selection import Selection
 from semibayes.linalg.roots import covariance_root
 from semibayes.linalg.workers import Workers
 from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of, pooled, separate
@@ -56,7 +57,9 @@ def joint_posterior(
         checked_draws(sampling, NormalSampler.draws, len(coordinates))
     log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
     log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
-    prior = IntegratedShrinkage(coordinates.prior, log_delta)
+    prior = IntegratedShrinkage(
+        coordinates.prior, log_delta, problem.choices and problem.choices.take(coordinates.owners)
+    )
     likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none", pooling == "full")
     found = solve(likelihood, prior, likelihood.begin(prior.precision(prior.start)), prior.start, _MOST_STEPS)
 
@@ -86,6 +89,7 @@ def joint_posterior(
         edf=_edf(found, coordinates, design.size),
         t_df=df,
         chains=chains,
+        selection=problem.choices and Selection(problem.choices.names, prior.probabilities),
         follow_up=follow_up(likelihood.at, highest),
     )
     if likelihood.groups:
