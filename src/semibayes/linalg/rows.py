@@ -54,19 +54,21 @@ class RowMatrix:
 
     def times_columns(self, matrix: np.ndarray) -> np.ndarray:
         """D B, for a B with a few columns."""
-        out = np.empty((len(self), _whole_quads(matrix.shape[1])))
+        return self.whole_times_columns(matrix)[:, : matrix.shape[1]]
+
+    def whole_times_columns(self, matrix: np.ndarray) -> np.ndarray:
+        """Likewise, but contiguous, with columns of zeros up to a multiple of four."""
+        out = np.empty((len(self), -(-matrix.shape[1] // 4) * 4))
         wide = np.zeros((self.width + _OVERHANG, out.shape[1]))
         wide[: self.width, : matrix.shape[1]] = matrix
         _times_columns(self.values, self.starts, wide, out)
-        return out[:, : matrix.shape[1]]
+        return out
 
-    def transpose_times_columns(self, scores: np.ndarray) -> np.ndarray:
-        """D'S, for an S with a few columns."""
-        wide = np.zeros((len(self), _whole_quads(scores.shape[1])))
-        wide[:, : scores.shape[1]] = scores
-        out = np.zeros((self.width + _OVERHANG, wide.shape[1]))
-        _sum_columns(self.values, self.starts, wide, out)
-        return out[: self.width, : scores.shape[1]]
+    def stepped_sums(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """S' diag(weights) D. It is quick if each row of S changes at few of its columns."""
+        out = np.zeros((scores.shape[1], self.width + _OVERHANG))
+        _step_sums(self.values, self.starts, doubles(scores), doubles(weights), out)
+        return out[:, : self.width].cumsum(axis=0)
 
     def sums(self, scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """D's within each of `count` groups, as a (count, width) matrix."""
@@ -99,10 +101,6 @@ class RowMatrix:
         return out
 
 
-def _whole_quads(count: int) -> int:
-    return -(-count // 4) * 4
-
-
 @inline
 def row_dot(values: np.ndarray, starts: np.ndarray, row: int, vector: np.ndarray, offset: int) -> float:
     runs = starts.shape[1]
@@ -130,27 +128,31 @@ def _times(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, groups: n
 def _times_columns(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
     width = matrix.shape[1]
     for row in range(len(starts)):
-        for column in range(0, width, 4):
-            even = odd = splat(0.0)
+        for column in range(0, width, 8):
+            # Two quads at once share each value. The last may be done twice.
+            other = min(4, width - column - 4)
+            a = b = c = d = splat(0.0)
             for run in range(starts.shape[1]):
                 at = starts[row, run] * width + column
-                even = madd(splat(values[row, run, 0]), load(matrix, at), even)
-                odd = madd(splat(values[row, run, 1]), load(matrix, at + width), odd)
-                even = madd(splat(values[row, run, 2]), load(matrix, at + 2 * width), even)
-                odd = madd(splat(values[row, run, 3]), load(matrix, at + 3 * width), odd)
-            store(out, row * width + column, madd(even, splat(1.0), odd))
+                for lane in range(0, 4, 2):
+                    even, odd = splat(values[row, run, lane]), splat(values[row, run, lane + 1])
+                    a, b = madd(even, load(matrix, at), a), madd(odd, load(matrix, at + width), b)
+                    c, d = madd(even, load(matrix, at + other), c), madd(odd, load(matrix, at + width + other), d)
+                    at += 2 * width
+            store(out, row * width + column, madd(a, splat(1.0), b))
+            store(out, row * width + column + other, madd(c, splat(1.0), d))
 
 
 @kernel
-def _sum_columns(values: np.ndarray, starts: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    width = out.shape[1]
+def _step_sums(
+    values: np.ndarray, starts: np.ndarray, scores: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
     for row in range(len(starts)):
-        for run in range(starts.shape[1]):
-            for lane in range(4):
-                value, top = splat(values[row, run, lane]), (starts[row, run] + lane) * width
-                for column in range(0, width, 4):
-                    at = top + column
-                    store(out, at, madd(value, load(scores, row * width + column), load(out, at)))
+        last = 0.0
+        for column in range(scores.shape[1]):
+            if scores[row, column] != last:
+                add_row(values, starts, row, weights[row] * (scores[row, column] - last), out, column * out.shape[1])
+                last = scores[row, column]
 
 
 @kernel

@@ -14,6 +14,7 @@ from semibayes.models.quantile.loss import normal_tail
 from semibayes.models.quantile.problem import Problem
 
 _ROWS_IN_CACHE = 2048
+_CLEAR = 5.0  # SDs of the blur: with many rows nearly every indicator is further off, and so is 0 or 1
 _NARROW = 1e-5  # a heap's squared half-width over the blur's variance, below which it is as good as a point
 
 Rows = slice | np.ndarray
@@ -47,10 +48,17 @@ class Indicators:
 
     def below(self, rows: Rows) -> np.ndarray:
         """(row, level). A censored row counts by its chance of ending below, as in Portnoy's redistribution."""
-        out, blur, observed = self.residuals(rows), self.blur, self.problem.observed
+        design, blur, observed = self.problem.design, self.blur, self.problem.observed
+        fitted = design.rows.take(rows).whole_times_columns(self.raw)
+        response, out = (
+            self.response[rows] - design.groups.take(rows).times(self.effects),
+            np.empty((len(fitted), len(self.levels))),
+        )
         seen = np.ones(len(out), bool) if observed is None else observed[rows].copy()
-        half_widths = doubles(self.problem.ties.half_widths[rows])
-        _below(out, half_widths, doubles(blur.shared[rows]), blur.factors, doubles(blur.own[rows]), seen, self.levels)
+        half_widths, shared, own = (
+            doubles(part[rows]) for part in (self.problem.ties.half_widths, blur.shared, blur.own)
+        )
+        _below(response, fitted, half_widths, shared, blur.factors, own, seen, self.levels, out)
         return out
 
 
@@ -89,28 +97,36 @@ def _censored_level(residuals: np.ndarray, shift: float, levels: np.ndarray) -> 
 
 @kernel
 def _below(
-    residuals: np.ndarray,
+    response: np.ndarray,
+    fitted: np.ndarray,
     half_widths: np.ndarray,
     shared: np.ndarray,
     factors: np.ndarray,
     own: np.ndarray,
     observed: np.ndarray,
     levels: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """In place."""
-    count, largest = residuals.shape[1], factors.max()
-    for row in range(len(residuals)):
-        half, values, common, apart = half_widths[row], residuals[row], shared[row], own[row] + 1e-300
+    count, largest = len(levels), factors.max()
+    for row in range(len(out)):
+        y, half, common, apart = response[row], half_widths[row], shared[row], own[row] + 1e-300
         if not observed[row]:  # it outlived the whole of its heap's interval
-            level = _censored_level(values, half, levels)
             for k in range(count):
-                values[k] = max(levels[k] - level, 0.0) / (1 - level)
-        elif half * half < _NARROW * (common * largest + apart):
+                out[row, k] = y - fitted[row, k]
+            level = _censored_level(out[row], half, levels)
             for k in range(count):
-                tail = normal_tail(values[k] / math.sqrt(common * factors[k] + apart))[1]
-                values[k] = tail if values[k] > 0 else 1 - tail
-        else:
-            for k in range(count):
-                sd, residual = math.sqrt(common * factors[k] + apart), values[k]
+                out[row, k] = max(levels[k] - level, 0.0) / (1 - level)
+            continue
+        narrow = half * half < _NARROW * (common * largest + apart)
+        for k in range(count):
+            residual, variance = y - fitted[row, k], common * factors[k] + apart
+            clear = max(abs(residual) - half, 0.0)
+            if clear * clear > _CLEAR * _CLEAR * variance:
+                out[row, k] = residual < 0
+            elif narrow:
+                tail = normal_tail(residual / math.sqrt(variance))[1]
+                out[row, k] = tail if residual > 0 else 1 - tail
+            else:
+                sd = math.sqrt(variance)
                 smoothed = _excess((half - residual) / sd) - _excess((half + residual) / sd)
-                values[k] = (min(max(half - residual, 0.0), 2 * half) + sd * smoothed) / (2 * half)
+                out[row, k] = (min(max(half - residual, 0.0), 2 * half) + sd * smoothed) / (2 * half)

@@ -65,6 +65,7 @@ class JointLikelihood:
             self.contrasts = np.diag(grid.bridge.diagonal() ** -0.5)
         dense = design.without_groups()
         self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
+        self._totals = dense.transpose_times(problem.mass)
         self.jacobian = dense.curvature(problem.mass / pilot.scales).dense
         #: Whether the rows' densities are checked against the pilot's, which `parallel` quantiles take for granted.
         self.checked = not (parallel or self.groups) and problem.observed is None
@@ -86,9 +87,7 @@ class JointLikelihood:
         across = (self._loss_shapes.T * grid.densities) @ coordinates.shapes
         self._loss_curvature = coordinates.expand(directions.T @ self.jacobian @ directions) * across
         totals = self.jacobian @ (pilot.location.mean[: design.size] - coordinates.offset)
-        totals = totals + np.outer(
-            np.interp(grid.levels, pilot.spread.levels, pilot.spread.errors), design.transpose_times(problem.mass)
-        )
+        totals = totals + np.outer(np.interp(grid.levels, pilot.spread.levels, pilot.spread.errors), self._totals)
         if (far := problem.response - problem.ties.tamed(problem.response)).any():  # which the pilot left out
             shifts = np.quantile(far, grid.levels, weights=problem.mass, method="inverted_cdf")
             totals += np.outer(shifts, design.transpose_times(problem.mass / pilot.scales))
@@ -199,14 +198,12 @@ class JointLikelihood:
         )
 
         def part(rows: slice) -> tuple[np.ndarray]:
-            scores = levels - at.below(rows)
+            below = at.below(rows)
             if len(located):
-                located[rows] = scores @ self.locator
-            if self.problem.weights is not None:
-                scores *= mass[rows, None]
-            return (design.rows.take(rows).transpose_times_columns(scores),)
+                located[rows] = levels @ self.locator - below @ self.locator
+            return (design.rows.take(rows).stepped_sums(below, mass[rows]),)
 
-        sums, residuals = summed(len(design), part)[0].T @ design.basis, np.zeros(0)
+        sums, residuals = np.outer(levels, self._totals) - summed(len(design), part)[0] @ design.basis, np.zeros(0)
         if self.groups:
             residuals = self.groups.residuals(located, at.effects)
             sums -= np.outer(self.grid.densities / self.slope, self.groups.absorbed_sums(residuals))
