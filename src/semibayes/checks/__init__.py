@@ -10,6 +10,7 @@ from semibayes.checks.calibration import OVERALL, calibration
 from semibayes.checks.crossing import crossings
 from semibayes.checks.dependence import dependence
 from semibayes.checks.findings import Check, Finding, judged
+from semibayes.checks.groups import group_effects
 from semibayes.checks.scores import Evidence
 from semibayes.checks.serial import serial_correlation
 from semibayes.errors import InputError
@@ -34,6 +35,7 @@ def check(fit: FitState, data: Any = None, time: str | None = None) -> Check:
         *disagreements,
         *basis_sizes(evidence),
         *dependence(evidence),
+        *group_effects(evidence),
         *serial_correlation(evidence, times),
     ]
     rows = f"{len(observed):,} {'training' if observed.training else 'new'} rows"

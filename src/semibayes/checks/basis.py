@@ -58,7 +58,7 @@ def _misfits(evidence: Evidence, block: CurveBlock, fineness: int) -> np.ndarray
         ]
         for index, total in enumerate(totals if len(used) else ()):
             sds = np.sqrt(total.cautious[used])
-            shapes, standardised = functions * (sizes[used] / sds)[:, None], total.sums[used] / sds
+            shapes, standardised = functions * (sizes[used] / sds)[:, None], total.certain[used] / sds
             followed, _, rank, _ = np.linalg.lstsq(shapes, standardised, rcond=1e-7)
             out[:, level, index] = np.sum((standardised - shapes @ followed) ** 2), len(used) - rank
     return out

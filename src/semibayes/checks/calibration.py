@@ -2,15 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrik, ndtri
+from scipy.special import bdtrik, ndtr, ndtri
 
 from semibayes.checks.bins import Bins
 from semibayes.checks.findings import FALSE_ALARMS, Finding, brief, judged
-from semibayes.checks.scores import Evidence, Totals
+from semibayes.checks.scores import Evidence, Scores, Totals
 from semibayes.terms import LocalBlock, SmoothBlock
 
 OVERALL = "(all rows)"
 _ROUNDING = 1e-6
+_GROSS = 1.0  # in SDs of the errors: limits that would let a fit be off by this much mean nothing
 
 
 def calibration(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Finding], pd.DataFrame]:
@@ -18,55 +19,73 @@ def calibration(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Findin
     groupings = [Bins(OVERALL, np.zeros(len(evidence.observed), np.intp), [""], []), *covariates]
     risk = FALSE_ALARMS / len(groupings) / len(evidence.scores)
     tables = [_table(evidence, bins, risk / len(bins)) for bins in groupings]
-    worst = [row for _, row in tables[0].iterrows()] + [
-        table.iloc[int(_excess(table).argmax())] for table in tables[1:]
-    ]
-    return [_finding(evidence, row) for row in worst], pd.concat(tables, ignore_index=True)
+    parts = [tables[0].iloc[[index]] for index in range(len(tables[0]))] + tables[1:]
+    return [_finding(evidence, part) for part in parts], pd.concat(tables, ignore_index=True)
 
 
 def _table(evidence: Evidence, bins: Bins, risk: float) -> pd.DataFrame:
-    mass = np.bincount(bins.cells, evidence.weights)
     labels = {
         "covariate": bins.label,
         "bin": [bins.name(index, index) for index in range(len(bins))],
         "at": np.array(bins.at, object),
         "rows": np.bincount(bins.cells),
     }
-    parts = [
-        pd.DataFrame(
-            labels | (_residuals(totals, mass, risk) if scores.tau is None else _shares(scores.tau, totals, mass, risk))
-        )
-        for scores, totals in zip(evidence.scores, evidence.totals(bins.cells, len(bins)), strict=True)
-    ]
-    table = pd.concat(parts, ignore_index=True)
-    return table.assign(ok=table.iloc[:, -3].between(table["lower"], table["upper"]))
+    parts = []
+    totals = evidence.totals(bins.cells, len(bins))
+    for scores, estimate, total in zip(evidence.scores, evidence.estimates, totals, strict=True):
+        if scores.tau is None:
+            columns = _residuals(evidence, bins, scores, total, risk)
+        else:
+            columns = _shares(evidence, bins, scores.tau, estimate, total, risk)
+        parts.append(pd.DataFrame(labels | columns))
+    return pd.concat(parts, ignore_index=True)
 
 
-def _shares(tau: float, totals: Totals, mass: np.ndarray, risk: float) -> dict:
-    """Binomial limits, for as many independent rows as would be equally precise."""
+def _shares(evidence: Evidence, bins: Bins, tau: float, estimate: np.ndarray, totals: Totals, risk: float) -> dict:
+    """The shares as counted. The limits are binomial, for as many independent rows as would be equally precise.
+
+    They are then moved by what the count and the scores disagree on, and widened by what the scores leave unsure.
+    """
+    mass = np.bincount(bins.cells, evidence.weights)
+    share = np.bincount(bins.cells, evidence.weights * (evidence.observed.sample.response < estimate)) / mass
     rows = mass**2 * tau * (1 - tau) / totals.modelled
-    lower, upper = (
+    least, least_above = (
         np.where((1 - chance) ** rows < risk / 2, bdtrik(risk / 2, rows, chance), 0) / rows for chance in (tau, 1 - tau)
     )
-    share = tau + totals.sums / mass
-    share = np.where(share < _ROUNDING, 0, np.where(share > 1 - _ROUNDING, 1, share))
-    return {"tau": tau, "share": share, "lower": lower, "upper": 1 - upper}
+    moved, slack = share - tau - totals.sums / mass, totals.slack / mass + _ROUNDING
+    lower, upper = np.clip([least + moved - slack, 1 - least_above + moved + slack], 0, 1)
+    gross = ndtr(ndtri(tau) + _GROSS) - ndtr(ndtri(tau) - _GROSS)
+    return {"tau": tau} | _judged("share", share, lower, upper, gross)
 
 
-def _residuals(totals: Totals, mass: np.ndarray, risk: float) -> dict:
+def _residuals(evidence: Evidence, bins: Bins, scores: Scores, totals: Totals, risk: float) -> dict:
+    mass = np.bincount(bins.cells, evidence.weights)
     margin = ndtri(1 - risk / 2) * np.sqrt(totals.cautious) / mass
-    return {"residual": totals.sums / mass, "lower": -margin, "upper": margin}
+    sds = np.sqrt(np.bincount(bins.cells, evidence.weights * scores.variance) / mass)
+    return _judged("residual", totals.sums / mass, -margin, margin, 2 * _GROSS * sds)
+
+
+def _judged(name: str, measured: np.ndarray, lower: np.ndarray, upper: np.ndarray, gross: np.ndarray | float) -> dict:
+    ok = (lower <= measured) & (measured <= upper)
+    status = np.select([~ok, upper - lower > gross], ["problem", "cannot tell"], "ok")
+    return {name: measured, "lower": lower, "upper": upper, "ok": ok, "status": status}
 
 
 def _excess(table: pd.DataFrame) -> pd.Series:
     """Each bin's departure, as a multiple of what is allowed on that side."""
-    measured, target = (table["share"], table["tau"]) if "tau" in table else (table["residual"], 0.0)
+    measured, middle = table["share" if "tau" in table else "residual"], (table["lower"] + table["upper"]) / 2
+    target = table["tau"].where(table["tau"].between(table["lower"], table["upper"]), middle) if "tau" in table else 0.0
     departure = measured - target
     allowed = (table["upper"] - target).where(departure > 0, target - table["lower"])
     return departure.abs() / allowed.clip(lower=1e-300) + ~table["ok"]
 
 
-def _finding(evidence: Evidence, row: pd.Series) -> Finding:
+def _finding(evidence: Evidence, table: pd.DataFrame) -> Finding:
+    """Of the worst bin. A covariate cannot tell when the bins that cannot hold most of its rows."""
+    vague = table["status"] == "cannot tell"
+    blind = table["ok"].all() and np.average(vague, weights=table["rows"]) > 0.5
+    table = table[vague == blind]
+    row = table.iloc[int(_excess(table).argmax())]
     label, quantile = row["covariate"], "tau" in row
     where = "" if label == OVERALL else f"Where {label} is {row['bin']}, "
     if quantile:
@@ -77,7 +96,11 @@ def _finding(evidence: Evidence, row: pd.Series) -> Finding:
         seen = f"{'t' if where else 'T'}he residuals average {brief(value)}."
     measure += "" if label == OVERALL else f", worst at {row['bin']}"
     advice = f"{where}{seen} {_remedy(evidence, label)}"
-    return judged(check, label, measure, value, (row["lower"], row["upper"]), advice)
+    why = (
+        f"Where the {check} cannot tell, a fit that was off by an SD of the errors could pass. The rows or clusters "
+        f"are too few{', or too many rows are tied or censored' * quantile}."
+    )
+    return judged(check, label, measure, value, (row["lower"], row["upper"]), advice, why * bool(blind))
 
 
 def _remedy(evidence: Evidence, label: str) -> str:

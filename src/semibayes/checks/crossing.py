@@ -16,19 +16,22 @@ _COLUMNS = ["tau", "next_tau", "rows", "share", "gap", "gap_sds", "worst_row", "
 
 def crossings(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Finding], pd.DataFrame]:
     """The table has a row for each pair that crosses."""
-    taus, pairs, anywhere = evidence.fit.keys.get("tau", ()), [], np.zeros(len(evidence.observed), bool)
+    taus, anywhere = evidence.fit.keys.get("tau", ()), np.zeros(len(evidence.observed), bool)
+    pairs: list[tuple] = []
+    if len(taus) < 2:
+        return [], pd.DataFrame(pairs, columns=_COLUMNS)
+    estimates, sds = evidence.fitted(ordered=False)
+    estimates = np.clip(estimates, *evidence.bounds)  # quantiles inside one point mass are equal
     for index in range(len(taus) - 1):
-        gaps = evidence.estimates[index] - evidence.estimates[index + 1]
+        gaps = estimates[index] - estimates[index + 1]
         crossed = np.flatnonzero(gaps > 0)
         if len(crossed):
             anywhere[crossed] = True
-            sizes = gaps[crossed] / np.hypot(*evidence.sds[index : index + 2, crossed]).clip(1e-300)
+            sizes = gaps[crossed] / np.hypot(*sds[index : index + 2, crossed]).clip(1e-300)
             worst = evidence.observed.rows.index[crossed[sizes.argmax()]]
             extent = len(crossed), len(crossed) / len(gaps), gaps.max(), sizes.max()
             pairs.append((*taus[index : index + 2], *extent, worst, _where(crossed, covariates)))
     table = pd.DataFrame(pairs, columns=_COLUMNS)
-    if len(taus) < 2:
-        return [], table
     found = ("crossing", "separate fits", f"largest gap in SDs ({anywhere.sum():,} rows cross)")
     if not pairs:
         return [Finding(*found, 0.0, upper=_MOST_SDS)], table

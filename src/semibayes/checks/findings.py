@@ -14,7 +14,10 @@ FALSE_ALARMS = 0.01
 
 @dataclass(frozen=True)
 class Finding:
-    """`measured` is expected to lie from `lower` to `upper`. A "note" is worth knowing, but needs no action."""
+    """`measured` is expected to lie from `lower` to `upper`. A "note" is worth knowing, but needs no action.
+
+    "cannot tell" is within limits so wide that even a gross fault would be.
+    """
 
     check: str
     subject: str
@@ -22,7 +25,7 @@ class Finding:
     measured: float
     lower: float = -np.inf
     upper: float = np.inf
-    status: Literal["ok", "note", "problem"] = "ok"
+    status: Literal["ok", "note", "cannot tell", "problem"] = "ok"
     advice: str = ""
 
     @property
@@ -33,11 +36,13 @@ class Finding:
 
 
 def judged(
-    check: str, subject: str, measure: str, measured: float, limits: tuple[float, float], advice: str
+    check: str, subject: str, measure: str, measured: float, limits: tuple[float, float], advice: str, blind: str = ""
 ) -> Finding:
-    """The advice is kept only if the measure is outside its limits."""
+    """The advice is kept only if the measure is outside its limits. `blind` says why they are too wide, if they are."""
     found = (check, subject, measure, float(measured), float(limits[0]), float(limits[1]))
-    return Finding(*found) if limits[0] <= measured <= limits[1] else Finding(*found, "problem", advice)
+    if not limits[0] <= measured <= limits[1]:
+        return Finding(*found, "problem", advice)
+    return Finding(*found, "cannot tell", blind) if blind else Finding(*found)
 
 
 def brief(value: float) -> str:
@@ -62,6 +67,8 @@ class Check(Printout):
     def of(cls, findings: list[Finding], facts: list[tuple[str, str]], **tables: pd.DataFrame) -> "Check":
         problems = sum(finding.status == "problem" for finding in findings)
         verdict = f"{problems} problem{'s' * (problems > 1)} found" if problems else "no problem found"
+        if blind := sum(finding.status == "cannot tell" for finding in findings):
+            verdict += f", {'and' if problems else 'but'} {blind} of {len(findings)} cannot tell"
         printed: dict[str, list[list[str]]] = {}
         for finding in findings:
             status = finding.status.upper() if finding.status == "problem" else finding.status

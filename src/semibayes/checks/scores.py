@@ -6,16 +6,19 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from semibayes.inference.population import error_variance
 from semibayes.linalg.rows import RowMatrix
+from semibayes.models.quantile.ties import Ties
 from semibayes.results.observed import Observed, moments, pieces
 from semibayes.results.prediction import row_scales, unseen_variance
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
 
-_HEAP = 0.002  # a response that this share of the rows have, and at least three, is a heap
+_MASS_SDS = 2.0  # a quantile this near to a point mass may well lie in it
+_LEAST_MASS, _PEAK = 0.01, 5  # a point mass has this share of the rows, and this many times those of its neighbours
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,21 @@ class Scores:
 
 @dataclass(frozen=True)
 class Totals:
-    """Weighted sums of scores within cells, moved towards zero as far as ties and censoring allow."""
+    """Weighted sums of scores within cells. Ties and censoring leave each unsure by `slack`, either way."""
 
     sums: np.ndarray
+    slack: np.ndarray
     modelled: np.ndarray  # their variance, as the model has it, and allowing for clusters
     cautious: np.ndarray  # at least the scores' own squares too, so that a normal law fits skewed sums
 
+    @property
+    def certain(self) -> np.ndarray:
+        """What is left of the sums when every doubt is settled in the fit's favour."""
+        return self.sums - np.clip(self.sums, -self.slack, self.slack)
+
 
 class Evidence:
-    """A fit beside some rows."""
+    """A fit beside some rows. `estimates` are those of `predict`: in order, and within the response's bounds."""
 
     def __init__(self, fit: FitState, observed: Observed) -> None:
         self.fit, self.observed, self.layout = fit, observed, fit.spec.layout
@@ -47,9 +56,19 @@ class Evidence:
         if self.clusters is None and self.grouping is not None and not observed.training:
             # New rows of one group share the error in its intercept.
             self.clusters = observed.sample.variables[self.grouping].codes  # type: ignore[union-attr]
-        self.estimates, self.sds = np.empty((2, len(fit.posterior.mean), len(observed)))
-        for span, piece in pieces(observed.rows):
-            self.estimates[:, span], self.sds[:, span] = moments(fit, piece, ordered=False)
+        self.estimates, self.sds = self.fitted(ordered=True)
+
+    def fitted(self, ordered: bool) -> np.ndarray:
+        """(2, series, row): the estimates and their SDs."""
+        out = np.empty((2, len(self.fit.posterior.mean), len(self.observed)))
+        for span, piece in pieces(self.observed.rows):
+            out[..., span] = moments(self.fit, piece, ordered)
+        return out
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        process = self.fit.process if isinstance(self.fit, QuantileState) else None
+        return (-np.inf, np.inf) if process is None else process.bounds
 
     @cached_property
     def scores(self) -> list[Scores]:
@@ -67,9 +86,7 @@ class Evidence:
         for scores in self.scores:
             weighted = weights * scores.values
             sums, own = np.bincount(cells, weighted, count), np.bincount(cells, weighted**2, count)
-            if scores.slack is not None:
-                slack = np.bincount(cells, sizes * scores.slack, count)
-                sums -= np.clip(sums, -slack, slack)
+            slack = np.zeros(count) if scores.slack is None else np.bincount(cells, sizes * scores.slack, count)
             constant = isinstance(scores.variance, float)
             modelled = unit * scores.variance if constant else np.bincount(cells, squared * scores.variance, count)
             if self.clusters is not None:
@@ -77,44 +94,56 @@ class Evidence:
             both = np.array([modelled, np.maximum(modelled, own)])
             # The fit has an error of its own. It offsets that of the training rows, and adds to that of others.
             if scores.tau is None:
-                design = self._design.sums(weights, cells.astype(np.int32), count)
-                error = ((design @ self.fit.posterior.covariance[0]) * design).sum(axis=1)
+                error = self._error_of_sums(weights, cells, count)
                 both = np.maximum(both, error) if self.observed.training else both + error
             elif not self.observed.training:
                 both = both * (1 + len(cells) / self.fit.origin.rows)
-            out.append(Totals(sums, *both))
+            out.append(Totals(sums, slack, *both))
         return out
 
     @cached_property
-    def _design(self) -> RowMatrix:
+    def design(self) -> RowMatrix:
         return self.layout.rows(self.values, len(self.observed))
 
     @cached_property
-    def _scales(self) -> np.ndarray:
-        return row_scales(spread_of(self.fit), self._design)
+    def scales(self) -> np.ndarray:
+        return row_scales(spread_of(self.fit), self.design)
+
+    def _error_of_sums(self, weights: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
+        """The variance that the coefficients' error gives to each cell's sum of fitted means."""
+        posterior, design = self.fit.posterior, self.design.sums(weights, cells.astype(np.int32), count)
+        if posterior.groups is not None and self.grouping is not None:
+            # The groups' intercepts make up for much of that error, and for all of the overall intercept's.
+            codes, effects = self.values[self.grouping], np.arange(posterior.groups.mean.shape[1])
+            members = csr_array((weights * (codes >= 0), (cells, np.maximum(codes, 0))), (count, len(effects)))
+            sds = np.sqrt(posterior.covariance[0].diagonal()).clip(1e-150)
+            inverse = np.linalg.pinv(posterior.covariance[0] / np.outer(sds, sds), 1e-10, hermitian=True)
+            design = design + (members @ posterior.groups.cross(0, effects) / sds) @ inverse / sds
+        return ((design @ posterior.covariance[0]) * design).sum(axis=1)
 
     def _mean_scores(self) -> Scores:
-        variance = self._scales**2 * error_variance(spread_of(self.fit))
+        variance = self.scales**2 * error_variance(spread_of(self.fit))
         if self.layout.of(RandomBlock):
             variance += unseen_variance(self.fit.spec, self.fit.posterior, self.values)
         return Scores(None, self.observed.sample.response - self.estimates[0], variance)
 
     def _quantile_scores(self, taus: tuple[float, ...]) -> Iterator[Scores]:
-        sample, heaps = self.observed.sample, _heaps(self.observed.sample.response)
-        for tau, estimate, sd in zip(taus, np.sort(self.estimates, axis=0), self.sds, strict=True):
+        sample, side = self.observed.sample, self.layout.formula.censoring
+        ties = Ties.of(sample.response, None)
+        masses = _point_masses(sample.response, ties) & (True if sample.observed is None else sample.observed)
+        for tau, estimate, sd in zip(taus, self.estimates, self.sds, strict=True):
             moved = self._group_pull(tau)
-            residuals = sample.response - estimate - moved
-            below = (residuals < 0).astype(np.float32)
-            tied = np.abs(residuals) < np.abs(moved) / 2
-            if heaps is not None:
-                reach = np.where(residuals > 0, heaps[0], heaps[1])
-                tied |= (reach > 0) & (np.abs(residuals) <= np.maximum(reach, 2 * sd))
-            below[tied], slack = 0.5, tied * np.float32(0.5)
+            residuals = sample.response - np.clip(estimate + moved, *self.bounds)
+            reach = np.maximum(ties.half_widths, np.abs(moved) / 2)
+            tied = np.abs(residuals) <= np.where(masses, np.maximum(reach, _MASS_SDS * sd), reach)
+            # The least and the most that each row may count for, as one below the quantile.
+            least, most = (((residuals < 0) & ~tied).astype(np.float32), ((residuals < 0) | tied).astype(np.float32))
             if sample.observed is not None:
-                # Wherever it was censored, a row short of its quantile has a chance from 0 to tau of ending before it.
-                unknown = ~sample.observed & (residuals <= 0)
-                below[unknown] = slack[unknown] = tau / 2
-            yield Scores(tau, below - np.float32(tau), tau * (1 - tau), slack if slack.any() else None)
+                # Censored short of its quantile, a row ends short of it with at most the chance that any row has.
+                unknown = ~sample.observed & ((side * residuals <= 0) | tied)
+                least[unknown], most[unknown] = (0, tau) if side > 0 else (tau, 1)
+            slack = (most - least) / 2
+            yield Scores(tau, least + slack - np.float32(tau), tau * (1 - tau), slack if slack.any() else None)
 
     def _group_pull(self, tau: float) -> np.ndarray | float:
         """How far a quantile moves when rows are measured from their group's estimated intercept, not its true one.
@@ -125,17 +154,15 @@ class Evidence:
         if groups is None or grouping is None:
             return 0.0
         spread, codes = spread_of(self.fit), self.values[grouping]
-        leverage = groups.variance.mean(axis=0)[codes] * (codes >= 0) / (self._scales**2 * error_variance(spread))
+        leverage = groups.variance.mean(axis=0)[codes] * (codes >= 0) / (self.scales**2 * error_variance(spread))
         stretch = np.sqrt(1 - np.minimum(leverage, 0.9) if self.observed.training else 1 + leverage)
         quantile, median = np.interp([tau, 0.5], spread.levels, spread.errors)
-        return (stretch - 1) * self._scales * (quantile - median)
+        return (stretch - 1) * self.scales * (quantile - median)
 
 
-def _heaps(response: np.ndarray) -> np.ndarray | None:
-    """(2, row): how far below and above itself a heaped response stands for; zero for other responses."""
+def _point_masses(response: np.ndarray, ties: Ties) -> np.ndarray:
+    """The rows at a value that is more than one step of a grid: at a bound, or far more common than those beside it."""
     distinct, counts = np.unique(response, return_counts=True)
-    heaped = counts >= max(3, _HEAP * len(response))
-    if not heaped.any():
-        return None
-    gaps = np.pad(np.diff(distinct), 1, mode="edge") / 2
-    return (np.array([gaps[:-1], gaps[1:]]) * heaped)[:, np.searchsorted(distinct, response)]
+    beside = np.pad(counts, 1)
+    peaks = (counts >= _LEAST_MASS * len(response)) & (counts >= _PEAK * np.maximum(beside[:-2], beside[2:]))
+    return (ties.sides != 0) | np.isin(response, distinct[peaks])

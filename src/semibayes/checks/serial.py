@@ -1,5 +1,7 @@
 """Whether neighbouring rows, in the table or in time, have similar residuals."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -12,6 +14,14 @@ _HARMLESS = 0.05
 _HARMLESS_BETWEEN_BLOCKS = 0.1
 _LEAST_NEIGHBOURS = 10
 _LEAST_BLOCKS = 20
+_GROSS = 0.5  # a correlation that trebles the variance of a mean: a limit beyond it means nothing
+_ROW_ORDER = "row order"
+_TOO_FEW = "There are too few rows or clusters to tell whether neighbours are correlated."
+_ALIKE = (
+    "Clusters that are neighbours in the table are alike, but their rows do not run on as a series does. That is "
+    "harmless if the clusters were sorted by their responses. If they belong to larger units, as pupils do to "
+    "schools, cluster by those."
+)
 
 
 def serial_correlation(evidence: Evidence, times: dict[str, np.ndarray]) -> list[Finding]:
@@ -21,24 +31,41 @@ def serial_correlation(evidence: Evidence, times: dict[str, np.ndarray]) -> list
         orders[f"order of {name}"] = slice(None) if (np.diff(time) >= 0).all() else time.argsort(kind="stable")
     # In a table that is sorted by the response, neighbours are alike for that reason alone.
     if (steps < 0).any() and (steps > 0).any() and not any(isinstance(order, slice) for order in orders.values()):
-        orders["row order"] = slice(None)
+        orders[_ROW_ORDER] = slice(None)
     scores, findings = _pooled_scores(evidence), []
     for name, order in orders.items():
-        series = scores[order]
+        series, starts = scores[order], np.arange(len(scores))
         if evidence.clusters is not None:  # only correlation from one cluster to the next is not allowed for
-            series = np.add.reduceat(series, np.flatnonzero(np.diff(evidence.clusters[order], prepend=-1)))
+            starts = _run_starts(evidence.clusters[order])
+            series = np.add.reduceat(series, starts)
         series = series - series.mean()
         if len(series) <= _LEAST_NEIGHBOURS or not series.any():
             continue
-        products, blocked = series[1:] * series[:-1], len(series) < len(scores) / 2
+        products, blocked = series[1:] * series[:-1], len(series) <= len(scores) / 2
         chance = ndtri(1 - FALSE_ALARMS / len(orders)) * np.linalg.norm(products) / (series @ series)
         limit = max(chance, _HARMLESS_BETWEEN_BLOCKS if blocked else _HARMLESS)
         correlation, unit = products.sum() / (series @ series), "clusters" if blocked else "rows"
-        advice = _advice(name, correlation, len(scores), len(scores) / len(series))
-        findings.append(
-            judged("serial correlation", name, f"between neighbouring {unit}", correlation, (-np.inf, limit), advice)
-        )
+        advice = _advice(evidence, name, order, correlation, len(scores) / len(series))
+        found = ("serial correlation", name, f"between neighbouring {unit}", correlation, (-np.inf, limit))
+        finding = judged(*found, advice, _TOO_FEW * bool(limit > _GROSS))
+        if finding.status == "problem" and name == _ROW_ORDER and blocked and not _runs_on(scores, starts):
+            finding = replace(finding, status="note", advice=_ALIKE)
+        findings.append(finding)
     return findings
+
+
+def _run_starts(codes: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(codes, prepend=codes[0] - 1))
+
+
+def _runs_on(scores: np.ndarray, starts: np.ndarray) -> bool:
+    """In a series cut into blocks, the rows that meet at a cut are nearer than the two blocks' far ends.
+
+    In a table that is merely sorted by cluster they are not, however alike the clusters.
+    """
+    first, last = scores[starts], scores[np.append(starts[1:], len(scores)) - 1]
+    gains = np.abs(last[1:] - first[:-1]) - np.abs(first[1:] - last[:-1])
+    return bool(gains.mean() > ndtri(1 - FALSE_ALARMS) * gains.std() / np.sqrt(len(gains)))
 
 
 def _pooled_scores(evidence: Evidence) -> np.ndarray:
@@ -46,7 +73,9 @@ def _pooled_scores(evidence: Evidence) -> np.ndarray:
     for scores, estimate in zip(evidence.scores, evidence.estimates, strict=True):
         values = scores.values
         if sample.observed is not None and scores.tau is not None:
-            values = _censored_scores(sample.response - estimate, sample.observed, scores.tau)
+            side = evidence.layout.formula.censoring  # left censoring is right censoring of minus the response
+            tau = scores.tau if side > 0 else 1 - scores.tau
+            values = side * _censored_scores(side * (sample.response - estimate), sample.observed, tau)
         values = values / np.sqrt(scores.variance)
         if scores.slack is not None:
             # With ties, the scores' mean depends on where the quantile lies between two heaps.
@@ -66,12 +95,18 @@ def _censored_scores(residuals: np.ndarray, observed: np.ndarray, tau: float) ->
     return (residuals < 0) * np.where(observed, 1, (tau - passed) / (1 - passed)) - tau
 
 
-def _advice(order: str, correlation: float, rows: int, run: float) -> str:
+def _advice(evidence: Evidence, name: str, order: np.ndarray | slice, correlation: float, run: float) -> str:
+    rows, group = len(evidence.observed), evidence.grouping
+    if group is not None and evidence.clusters is None and len(_run_starts(evidence.values[group][order])) <= rows / 2:
+        return (
+            f"Within the groups of {group}, residuals are correlated in the {name}, which one intercept for each does "
+            f"not allow for, so the intervals are too narrow. Keep the term, and also name {group} as the cluster."
+        )
     # A block should be many times as long as the residuals' memory, and yet leave enough blocks.
     wanted = run * 20 * (1 + correlation) / max(1 - correlation, 0.01)
     length = int(float(f"{max(min(wanted, rows / _LEAST_BLOCKS), 2):.2g}"))
     return (
-        f"Residuals are correlated in the {order}, so the intervals are too narrow. Unless a trend or a season is "
+        f"Residuals are correlated in the {name}, so the intervals are too narrow. Unless a trend or a season is "
         f"missing from the formula, cluster by blocks: with the rows in that order, set data['block'] = "
         f"np.arange(len(data)) // {length} and refit with cluster='block'. "
         "If they are repeated measures, cluster by subject."

@@ -58,7 +58,10 @@ def _draw_trace(chains: np.ndarray, axes: Axes) -> None:
 
 
 def calibration_panels(fit: FitState, data: Any = None) -> list[Panel]:
-    """The share of rows below each quantile, or the mean residual, with the limits that `check` allows."""
+    """The share of rows below each quantile, or the mean residual, with the limits that `check` allows.
+
+    A point is hollow where they are too wide to tell anything.
+    """
     found = check_panels(fit, check_fit(fit, data))
     if not found:
         raise InputError("The formula has no covariate along which to plot the residuals.")
@@ -107,6 +110,8 @@ def _draw_judged(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: Any, la
     measured, lower, upper = table[[measure, "lower", "upper"]].to_numpy().T - target
     axes.vlines(x, lower, upper, [colour], linewidth=3.5, alpha=0.25)
     axes.plot(x, measured, "o", color=colour, markersize=3.5, label=label)
+    if (vague := (table["status"] == "cannot tell").to_numpy()).any():
+        axes.plot(x[vague], measured[vague], "o", color="white", markersize=1.8)
     failed = ~table["ok"].to_numpy()
     if failed.any():
         axes.plot(x[failed], measured[failed], "s", color=panels.ORANGE, ms=9, fillstyle="none", label="beyond chance")
