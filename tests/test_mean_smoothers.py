@@ -118,3 +118,38 @@ def test_a_far_point_does_not_flatten_a_local_curve():
     near = sb.fit_mean("y ~ x1 + x2 + local(z1)", data).predict(data[1:]).estimate
     data.loc[0, "z1"] = 1e4
     assert abs(sb.fit_mean("y ~ x1 + x2 + local(z1)", data).predict(data[1:]).estimate - near).mean() < 0.02
+
+
+def waves(count, rows):
+    rng = np.random.default_rng(3)
+    z = rng.random(rows)
+    truth = np.sin(2 * np.pi * count * z)
+    return pd.DataFrame({"z": z, "other": rng.random(rows), "truth": truth, "y": truth + rng.normal(0, 0.3, rows)})
+
+
+@pytest.mark.parametrize(("count", "rows"), [(8, 500), (15, 2000)])
+def test_the_chosen_bandwidth_follows_many_waves(count, rows):
+    data = waves(count, rows)
+    fit = sb.fit_mean("y ~ local(z) + local(other)", data)
+    best = (15 * 0.3**2 / (rows * (2 * np.pi * count) ** 4 / 2)) ** 0.2
+    assert fit.bandwidths["local(z)"] == pytest.approx(best, rel=0.15)
+    assert fit.bandwidths["local(other)"] > 0.1
+    # At the best bandwidth, the squared bias is a quarter of the variance. Some 50 windows settle the error to 10%.
+    least = np.sqrt(1.25 * 0.6 * 0.3**2 / (rows * best))
+    assert np.sqrt(np.mean((fit.predict(data).estimate - data.truth) ** 2)) == pytest.approx(least, rel=0.3)
+
+
+def test_a_chosen_bandwidth_is_never_refused_as_too_small():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=50_000)
+    fit = sb.fit_mean("y ~ local(z)", {"z": z, "y": np.sin(12 * z) + rng.normal(0, 0.1, len(z))})
+    at = np.linspace(-2, 2, 50)
+    assert_allclose(fit.predict({"z": at}).estimate, np.sin(12 * at), atol=0.06)
+
+
+@pytest.mark.xfail(strict=True, reason="the engine does not yet tell the pilot which bandwidths were given")
+def test_a_given_bandwidth_keeps_the_first_pilot(monkeypatch):
+    data, formula = waves(15, 600), "y ~ local(z, bandwidth=0.05)"
+    found = sb.fit_mean(formula, data).predict(data)
+    monkeypatch.setattr("semibayes.models.mean.local.pilot._MOST_FUNCTIONS", 0)
+    assert_allclose(found, sb.fit_mean(formula, data).predict(data))

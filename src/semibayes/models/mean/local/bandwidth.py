@@ -7,7 +7,9 @@ from semibayes.models.mean.local.pilot import PilotCurve
 from semibayes.models.mean.local.smoother import Bandwidth, Covariate
 
 _BINS = 128  # of equal width, cut again into as many of equal count
+_BINS_PER_FUNCTION = 3  # or more bins, so that they do not blur a fine pilot
 _NARROWEST = 1 / 100  # of the range that holds the middle 90% of the rows
+_FINEST = 0.4  # or this share of the pilot's own knot spacing, if that is less
 _RATIO = 1.4  # between candidates
 _VARIANCE_PER_LEVERAGE = 0.8  # the integral of the squared kernel, over the kernel's peak
 
@@ -15,8 +17,9 @@ _VARIANCE_PER_LEVERAGE = 0.8  # the integral of the squared kernel, over the ker
 def choose_bandwidth(covariate: Covariate, pilot: PilotCurve, variances: np.ndarray) -> Bandwidth:
     """`variances` are those of the rows' errors. The search runs on bins of the covariate."""
     values, weights = covariate.values, covariate.weights
+    bins = max(_BINS, _BINS_PER_FUNCTION * pilot.spline.size)
     edges = np.concatenate(
-        [np.linspace(values[0], values[-1], _BINS, endpoint=False), values[:: len(values) // _BINS + 1]]
+        [np.linspace(values[0], values[-1], bins, endpoint=False), values[:: len(values) // bins + 1]]
     )
     starts = np.unique(np.searchsorted(values, edges))
     mass = np.add.reduceat(weights, starts)
@@ -26,7 +29,7 @@ def choose_bandwidth(covariate: Covariate, pilot: PilotCurve, variances: np.ndar
     )
     reach, span = covariate.reach(centres), values[-1] - values[0]
     bulk = values[-1 - len(values) // 20] - values[len(values) // 20]
-    narrowest = max(_NARROWEST * (bulk or span), reach.min())
+    narrowest = max(min(_NARROWEST, _FINEST / pilot.spline.size) * (bulk or span), reach.min())
     candidates = narrowest * _RATIO ** np.arange(max(np.log(span / narrowest) / np.log(_RATIO), 0) + 1)
     errors = _errors(candidates, centres, reach, mass, curve, noise)
     best, step = int(errors.argmin()), 0.0

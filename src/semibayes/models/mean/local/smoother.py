@@ -12,6 +12,7 @@ _FEWEST_ROWS = 4  # in a window, before the curve there merely joins the points
 _NEAR_ROWS, _NEAR_VALUES, _MARGIN = 10, 3, 1.25
 _KNOTS_PER_HALF_WIDTH = 4
 _MOST_KNOTS = 800
+_WIDER = 1.1  # the steps by which a chosen bandwidth grows until its knots are few enough
 _FINE_STEPS = 8
 _MOST_FINE_POINTS = 500
 _FEW_VALUES = 200  # so few that the grid can hold them all, and the fitted values are exact
@@ -84,7 +85,13 @@ class LocalTerm:
 
     @classmethod
     def build(cls, covariate: Covariate, bandwidth: Bandwidth) -> "LocalTerm":
-        knots = _coarse_knots(covariate, bandwidth)
+        while len(knots := _coarse_knots(covariate, bandwidth)) > _MOST_KNOTS:
+            if not bandwidth.widens:
+                raise InputError(
+                    f"The bandwidth of {covariate.name}, {bandwidth.half_width:.3g}, is too small: the data span more "
+                    f"than {_MOST_KNOTS // _KNOTS_PER_HALF_WIDTH} such half-widths. Raise it, or leave it out."
+                )
+            bandwidth = Bandwidth(_WIDER * bandwidth.half_width, widens=True)
         return cls(covariate, bandwidth, knots, _fine_grid(covariate, bandwidth, knots))
 
     def refine(self, at_knots: np.ndarray) -> np.ndarray:
@@ -136,19 +143,14 @@ def _windows(covariate: Covariate, bandwidth: Bandwidth, targets: np.ndarray) ->
 
 
 def _coarse_knots(covariate: Covariate, bandwidth: Bandwidth) -> np.ndarray:
-    """Observed values, a quarter of a half-width apart, or as near to that as the data allow."""
+    """Observed values, a quarter of a half-width apart, or as near to that as the data allow. It stops at too many."""
     distinct = covariate.distinct
     # Even a window over everything gets a dozen knots, or the bias that it brings would not show.
     steps = np.minimum(bandwidth.at(covariate, distinct), (distinct[-1] - distinct[0]) / 3) / _KNOTS_PER_HALF_WIDTH
     chosen = [0]
-    while chosen[-1] < len(distinct) - 1:
+    while chosen[-1] < len(distinct) - 1 and len(chosen) <= _MOST_KNOTS:
         last = chosen[-1]
         chosen.append(max(last + 1, int(distinct.searchsorted(distinct[last] + steps[last], side="right")) - 1))
-        if len(chosen) > _MOST_KNOTS:
-            raise InputError(
-                f"The bandwidth of {covariate.name}, {bandwidth.half_width:.3g}, is too small: the data span more "
-                f"than {_MOST_KNOTS // _KNOTS_PER_HALF_WIDTH} such half-widths. Raise it, or leave it out."
-            )
     return distinct[chosen]
 
 
