@@ -175,3 +175,103 @@ def test_new_rows_allow_for_the_fits_own_error_and_show_a_drift(model):
     fit, new = quick_fit(model, "y ~ x + s(u)", simulated(300)), simulated(6000, 1)
     assert fit.check(new).ok and "6,000 new rows" in repr(fit.check(new))
     assert (MISFIT[model], "(all rows)") in problems(fit.check(new.assign(y=new.y + 0.7)))
+
+
+def left_censored(d):
+    limit = d.x + 3 * d.v - 2.5
+    return d.assign(seen=d.y > limit, y=np.maximum(d.y, limit))
+
+
+def in_groups(count, seed=0, follows=0.0):
+    """Groups of five rows. x varies between them, and `follows` their effects."""
+    d, rng = simulated(count, seed).assign(unit=np.arange(count) // 5), np.random.default_rng(200 + seed)
+    effect, centre = rng.normal(size=(2, count // 5))[:, d.unit]
+    x = d.x + centre + follows * effect
+    return d.assign(x=x, y=x + effect + d.e, effect=effect)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows"),
+    [
+        ("y ~ x + g + s(u)", lambda d: d.assign(y=d.y.round())),
+        ("y ~ g + s(u)", lambda d: d.assign(y=np.maximum(d.y - d.x, 0))),
+        ("y ~ x + g + s(u) + (1 | unit)", lambda d: d.assign(y=d.y + d.effect)),
+        ("Surv(y, seen, type='left') ~ x + g + s(u)", left_censored),
+    ],
+    ids=["rounded", "zeros", "groups", "left-censored"],
+)
+def test_shares_are_as_counted_and_the_limits_make_the_allowances(formula, rows):
+    d = rows(simulated(1500).sort_values("v"))
+    fit = quick_fit("quantile", formula, d, [0.3, 0.5, 0.9])
+    below = d.y.to_numpy()[:, None] < fit.predict(d).estimate.to_numpy().reshape(-1, 3)
+    check = fit.check()
+    counted = pd.DataFrame(below).groupby(d.g.to_numpy()).mean()
+    np.testing.assert_allclose(check.shares.query("covariate == 'g'").share, counted.T.to_numpy().ravel())
+    assert check.ok
+
+
+@pytest.mark.parametrize(
+    ("response", "rows"),
+    [("Surv(y, seen, type='left')", left_censored), ("y", lambda d: d.assign(y=np.maximum(d.y - d.x, 0)))],
+    ids=["left-censored", "zeros"],
+)
+def test_left_censoring_and_zeros_do_not_hide_a_missing_curve(response, rows):
+    fit = quick_fit("quantile", f"{response} ~ x + u", rows(simulated(2000)), 0.5)
+    assert (MISFIT["quantile"], "u") in problems(fit.check())
+
+
+def test_finely_rounded_rows_are_not_all_taken_for_ties():
+    d = in_groups(2000).assign(y=lambda d: (d.effect + 0.5 * wave(d.u) + 0.5 * d.e).round(1))
+    shares = quick_fit("quantile", "y ~ u + (1 | unit)", d, 0.5).check().shares.query("covariate == 'u'")
+    assert (shares.upper - shares.lower).max() < 0.4 and not shares.ok.all()
+
+
+@both
+def test_too_few_rows_cannot_tell(model):
+    few, many = (quick_fit(model, "y ~ x", simulated(count), 0.5).check() for count in (14, 1000))
+    assert few.findings.set_index("subject").status["x"] == "cannot tell"
+    assert few.ok and "cannot tell" in few.title
+    assert set(many.findings.status) == {"ok"} and many.title == "Checks: no problem found"
+
+
+@both
+def test_group_effects_that_follow_a_covariate_are_found_and_the_advice_settles_it(model):
+    d = in_groups(1500, follows=1.0)
+    fit = quick_fit(model, "y ~ x + v + (1 | unit)", d, 0.5)
+    (found,) = fit.check().problems.query("check == 'group effects'").itertuples()
+    # The effects' regression on the group means of x, whose variance is 1 + 1 + 1/5. Its SE is about 0.04.
+    assert found.subject == "x" and found.measured == pytest.approx(1 / 2.2, abs=0.12)
+    d["x_mean"] = d.groupby("unit").x.transform("mean")
+    mended = quick_fit(model, "y ~ x + x_mean + v + (1 | unit)", d, 0.5)
+    slopes = [one.coef().set_index("term").estimate["x"] for one in (fit, mended)]
+    assert float(re.search(r"about (\S+) lower", found.advice)[1]) == pytest.approx(slopes[0] - slopes[1], abs=0.03)
+    assert mended.check().ok
+
+
+def test_the_limits_for_group_effects_have_the_width_that_chance_calls_for():
+    found = pd.concat(
+        sb.fit_mean("y ~ x + (1 | unit)", in_groups(500, seed)).check().findings.query("check == 'group effects'")
+        for seed in range(60)
+    )
+    scores = found.measured / found.upper * stats.norm.isf(0.005)
+    assert np.sqrt(np.mean(scores**2)) == pytest.approx(1, abs=3 / np.sqrt(2 * 60))
+
+
+def test_few_groups_cannot_tell_whether_their_effects_follow_a_covariate():
+    findings = sb.fit_mean("y ~ x + (1 | unit)", in_groups(30)).check().findings
+    assert findings.query("check == 'group effects'").status.tolist() == ["cannot tell"]
+
+
+@both
+def test_rows_sorted_by_their_cluster_raise_no_serial_alarm(model):
+    d = in_groups(1500)
+    d["y"] += 2 * np.random.default_rng(1).normal(size=30)[d.unit // 10]  # neighbours share a school
+    check = quick_fit(model, "y ~ x", d, cluster="unit").check()
+    (found,) = check.findings.query("check == 'serial correlation'").itertuples()
+    assert found.measured > found.upper and found.status == "note" and "larger units" in found.advice
+
+
+def test_correlation_within_groups_is_settled_by_clustering_on_them():
+    d = simulated(1500).assign(unit=np.arange(1500) // 30, y=lambda d: d.x + correlated(d.e))
+    assert "name unit as the cluster" in sb.fit_mean("y ~ x + (1 | unit)", d).check().problems.advice.item()
+    assert sb.fit_mean("y ~ x + (1 | unit)", d, cluster="unit").check().ok

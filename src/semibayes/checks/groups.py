@@ -88,7 +88,7 @@ def _with_effects(evidence: Evidence, block: RandomBlock, series: int) -> np.nda
 def _columns(evidence: Evidence, series: int, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The covariates to test, which have names, and after them what else to hold equal.
 
-    That is the fitted curves, the errors' scale (by which a quantile lies off the mean), and a constant.
+    That is a constant, the errors' scale (by which a quantile lies off the mean), and the fitted curves.
     """
     layout, design = evidence.layout, evidence.design.take(rows)
     positions, coefficients = np.arange(layout.width), evidence.fit.posterior.mean[series]
@@ -101,5 +101,9 @@ def _columns(evidence: Evidence, series: int, rows: np.ndarray) -> tuple[list[st
     for block in layout.of(CurveBlock):
         named |= {label: evidence.values[label][rows] for label in block.covariates if label not in named}
         others.append(design.times(coefficients * np.isin(positions, block.first + np.arange(block.size))))
-    columns = np.column_stack([*named.values(), *others])
-    return list(named), np.column_stack([columns - columns.mean(axis=0), np.ones(len(rows))])
+    lines = np.column_stack([*(column - column.mean() for column in named.values()), np.ones(len(rows))])
+    # Only what the covariates cannot stand in for is added, so that each keeps the whole of its slope.
+    shapes, unit = np.column_stack(others), lines / np.linalg.norm(lines, axis=0).clip(1e-300)
+    bends = shapes - unit @ np.linalg.lstsq(unit, shapes)[0]
+    real = np.linalg.norm(bends, axis=0) > _NOTHING * np.linalg.norm(shapes, axis=0)
+    return list(named), np.column_stack([lines, bends[:, real]])

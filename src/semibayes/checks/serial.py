@@ -18,8 +18,8 @@ _GROSS = 0.5  # a correlation that trebles the variance of a mean: a limit beyon
 _ROW_ORDER = "row order"
 _TOO_FEW = "There are too few rows or clusters to tell whether neighbours are correlated."
 _ALIKE = (
-    "Clusters that are neighbours in the table are alike, but their rows do not run on as a series does. That is "
-    "harmless if the clusters were sorted by their responses. If they belong to larger units, as pupils do to "
+    "Clusters that are neighbours in the table are alike, but their rows are not seen to run on as a series does. "
+    "That is harmless if the clusters were sorted by their responses. If they belong to larger units, as pupils do to "
     "schools, cluster by those."
 )
 
@@ -48,7 +48,7 @@ def serial_correlation(evidence: Evidence, times: dict[str, np.ndarray]) -> list
         advice = _advice(evidence, name, order, correlation, len(scores) / len(series))
         found = ("serial correlation", name, f"between neighbouring {unit}", correlation, (-np.inf, limit))
         finding = judged(*found, advice, _TOO_FEW * bool(limit > _GROSS))
-        if finding.status == "problem" and name == _ROW_ORDER and blocked and not _runs_on(scores, starts):
+        if finding.status == "problem" and name == _ROW_ORDER and blocked and not _runs_on(evidence, starts):
             finding = replace(finding, status="note", advice=_ALIKE)
         findings.append(finding)
     return findings
@@ -58,12 +58,13 @@ def _run_starts(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(codes, prepend=codes[0] - 1))
 
 
-def _runs_on(scores: np.ndarray, starts: np.ndarray) -> bool:
+def _runs_on(evidence: Evidence, starts: np.ndarray) -> bool:
     """In a series cut into blocks, the rows that meet at a cut are nearer than the two blocks' far ends.
 
     In a table that is merely sorted by cluster they are not, however alike the clusters.
     """
-    first, last = scores[starts], scores[np.append(starts[1:], len(scores)) - 1]
+    ranks = (evidence.observed.sample.response - evidence.estimates.mean(axis=0)).argsort().argsort()
+    first, last = ranks[starts], ranks[np.append(starts[1:], len(ranks)) - 1]
     gains = np.abs(last[1:] - first[:-1]) - np.abs(first[1:] - last[:-1])
     return bool(gains.mean() > ndtri(1 - FALSE_ALARMS) * gains.std() / np.sqrt(len(gains)))
 
