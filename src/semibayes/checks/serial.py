@@ -20,7 +20,7 @@ _TOO_FEW = "There are too few rows or clusters to tell whether neighbours are co
 _ALIKE = (
     "Clusters that are neighbours in the table are alike, but their rows are not seen to run on as a series does. "
     "That is harmless if the clusters were sorted by their responses. If they belong to larger units, as pupils do to "
-    "schools, cluster by those."
+    "schools, the intervals are too narrow: cluster by those units, or else by blocks of about {} rows."
 )
 
 
@@ -45,11 +45,11 @@ def serial_correlation(evidence: Evidence, times: dict[str, np.ndarray]) -> list
         chance = ndtri(1 - FALSE_ALARMS / len(orders)) * np.linalg.norm(products) / (series @ series)
         limit = max(chance, _HARMLESS_BETWEEN_BLOCKS if blocked else _HARMLESS)
         correlation, unit = products.sum() / (series @ series), "clusters" if blocked else "rows"
-        advice = _advice(evidence, name, order, correlation, len(scores) / len(series))
+        length = _block_length(correlation, len(scores), len(scores) / len(series))
         found = ("serial correlation", name, f"between neighbouring {unit}", correlation, (-np.inf, limit))
-        finding = judged(*found, advice, _TOO_FEW * bool(limit > _GROSS))
+        finding = judged(*found, _advice(evidence, name, order, length), _TOO_FEW * bool(limit > _GROSS))
         if finding.status == "problem" and name == _ROW_ORDER and blocked and not _runs_on(evidence, starts):
-            finding = replace(finding, status="note", advice=_ALIKE)
+            finding = replace(finding, status="note", advice=_ALIKE.format(length))
         findings.append(finding)
     return findings
 
@@ -96,16 +96,19 @@ def _censored_scores(residuals: np.ndarray, observed: np.ndarray, tau: float) ->
     return (residuals < 0) * np.where(observed, 1, (tau - passed) / (1 - passed)) - tau
 
 
-def _advice(evidence: Evidence, name: str, order: np.ndarray | slice, correlation: float, run: float) -> str:
+def _block_length(correlation: float, rows: int, run: float) -> int:
+    """A block should be many times as long as the residuals' memory, and yet leave enough blocks."""
+    wanted = run * 20 * (1 + correlation) / max(1 - correlation, 0.01)
+    return int(float(f"{max(min(wanted, rows / _LEAST_BLOCKS), 2):.2g}"))
+
+
+def _advice(evidence: Evidence, name: str, order: np.ndarray | slice, length: int) -> str:
     rows, group = len(evidence.observed), evidence.grouping
     if group is not None and evidence.clusters is None and len(_run_starts(evidence.values[group][order])) <= rows / 2:
         return (
             f"Within the groups of {group}, residuals are correlated in the {name}, which one intercept for each does "
             f"not allow for, so the intervals are too narrow. Keep the term, and also name {group} as the cluster."
         )
-    # A block should be many times as long as the residuals' memory, and yet leave enough blocks.
-    wanted = run * 20 * (1 + correlation) / max(1 - correlation, 0.01)
-    length = int(float(f"{max(min(wanted, rows / _LEAST_BLOCKS), 2):.2g}"))
     return (
         f"Residuals are correlated in the {name}, so the intervals are too narrow. Unless a trend or a season is "
         f"missing from the formula, cluster by blocks: with the rows in that order, set data['block'] = "
