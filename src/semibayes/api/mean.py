@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from semibayes.api.doubts import constraints_of, dependent_curves
+from semibayes.api.families import coordinate_names, fit_family
 from semibayes.api.fits import MeanFit
 from semibayes.api.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.errors import InputError, warn
+from semibayes.families import FAMILIES, Family, family_named
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
 from semibayes.inference.monotone import make_monotone
-from semibayes.inference.records import Belief, LocalRecord
+from semibayes.inference.records import Belief, LeastSquares, LocalRecord
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.models.mean.engine import Problem, fit_profile
@@ -22,8 +24,9 @@ from semibayes.models.mean.posterior import constant_covariance, to_posterior
 from semibayes.models.mean.slopes import Choice, estimate_slopes
 from semibayes.models.mean.system import Observations
 from semibayes.results.mean_tables import BayesComparison
+from semibayes.results.outcomes import labels_of
 from semibayes.results.state import MeanState, Origin
-from semibayes.settings import Prior, check_number
+from semibayes.settings import Prior, check_choice, check_number
 from semibayes.terms import Formula, LocalBlock, RandomBlock, parse
 from semibayes.terms.local import Local
 from semibayes.terms.splines import Spline
@@ -31,12 +34,24 @@ from semibayes.terms.values import numbers
 
 _SURPRISING = 0.01  # a p-value
 _FEW_CLUSTERS = 10
+_BINARY = (
+    'The response {!r} holds only 0 and 1, and a Gaussian mean can stray beyond them. Give family="binomial", or '
+    'family="gaussian" if a linear probability model is meant.'
+)
+_GAUSSIAN_ONLY = {
+    "sigma": "it is the SD of Gaussian errors, and a family's variance follows from its mean",
+    "restrict": "restricted least squares is one of Wu's Gaussian estimators. Write it as a term, such as I(a + b)",
+    "liu": "Liu's estimator shrinks least squares. Shrink with prior=Prior(sd=...) instead",
+    "local()": "it is Wu's least squares smoother. Use s() instead",
+}
 
 
 def fit_mean(
     formula: str,
     data: Any,
     *,
+    family: str | None = None,
+    trials: str | None = None,
     prior: Prior | None = None,
     sigma: float | None = None,
     restrict: str | Sequence[str] | None = None,
@@ -46,7 +61,7 @@ def fit_mean(
 ) -> MeanFit:
     """Fit a conditional mean: by profile least squares, or with a prior by Wu's linear Bayes estimator.
 
-    Intervals allow for unequal variances.
+    With a `family` it is a generalised additive model. Intervals allow for unequal variances and for overdispersion.
 
     Parameters
     ----------
@@ -54,7 +69,13 @@ def fit_mean(
         Such as ``"y ~ x + s(u) + s(u, by=z)"``.
     data : table
         A pandas, polars or Arrow table, or a dict of columns.
+    family : {"gaussian", "binomial", "poisson", "negbin", "gamma", "tweedie"}, optional
+        Left out, it is Gaussian. The binomial has the logit link, and the last four the log. `sigma`, `restrict`,
+        `liu` and ``local()`` are for the Gaussian alone.
+    trials : str, optional
+        For the binomial, the column with the number of trials in which the response counts the successes.
     prior : Prior, optional
+        With a family, it is on the link's scale.
     sigma : float, optional
         The errors' SD, if it is known.
     restrict : str or sequence of str, optional
@@ -77,15 +98,20 @@ def fit_mean(
     """
     parsed, prior = parse(formula), checked_prior(prior)
     _check_arguments(parsed, prior, sigma, liu)
-    sample = training_sample(parsed, data, weights, cluster)
+    law = _family(family, trials, parsed, {"sigma": sigma, "restrict": restrict, "liu": liu})
     with one_blas_thread():
-        spec, design = build(parsed, sample, covers_splines(prior))
-        restrictions = None if restrict is None else parse_restrictions(restrict, spec.linear_names[parsed.intercept :])
-        choice = _choice(spec, sample, prior, liu, restrictions)
-        fit = _fit(
-            spec, sample, Origin.of(sample, weights, cluster), _problem(spec, design, sample, prior, sigma), choice
-        )
-    fit = replace(fit, restrictions=None if restrictions is None else restrictions.text)
+        if law is not None:
+            fit = fit_family(parsed, data, law, prior, weights, cluster, trials)
+        else:
+            sample = _numeric_sample(parsed, data, weights, cluster)
+            spec, design = build(parsed, sample, covers_splines(prior))
+            slopes = spec.linear_names[parsed.intercept :]
+            restrictions = None if restrict is None else parse_restrictions(restrict, slopes)
+            choice, origin = _choice(spec, sample, prior, liu, restrictions), Origin.of(sample, weights, cluster)
+            fit = _fit(spec, sample, origin, _problem(spec, design, sample, prior, sigma), choice)
+            fit = replace(fit, restrictions=None if restrictions is None else restrictions.text)
+            if family is None and ((sample.response == 0) | (sample.response == 1)).all():
+                fit = replace(fit, doubts=(*fit.doubts, _BINARY.format(parsed.response.label)))
     fit = replace(fit, doubts=(*fit.doubts, *_doubts(fit)))
     for doubt in fit.doubts:
         warn(doubt)
@@ -107,11 +133,13 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
         posterior=make_monotone(posterior, constraints),
         origin=origin,
         sample=sample.detached(),
-        noise=profile.noise,
-        gram=profile.gram,
         slope_dfs=slopes.dfs,
-        constant=constant_covariance(profile, slopes, linear_rows),
-        paper=slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
+        least_squares=LeastSquares(
+            profile.noise,
+            profile.gram,
+            constant_covariance(profile, slopes, linear_rows),
+            slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
+        ),
         locals=tuple(
             LocalRecord(term.covariate.name, term.bandwidth.half_width, term.bandwidth.widens, float(edf))
             for term, edf in zip(terms, profile.edf[design.size :], strict=True)
@@ -125,7 +153,8 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
 
 def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: float | None) -> None:
     if formula.event is not None:
-        raise InputError("Censored times do not determine a mean, as their upper tail is unseen. Use fit_quantile.")
+        tail = "upper" if formula.censoring > 0 else "lower"
+        raise InputError(f"Censored values do not determine a mean, as their {tail} tail is unseen. Use fit_quantile.")
     if prior.scale is not None:
         raise InputError("fit_mean puts no prior on sigma. Leave out the prior's scale, or give a known sigma.")
     if sigma is not None:
@@ -137,6 +166,28 @@ def _check_arguments(formula: Formula, prior: Prior, sigma: float | None, liu: f
             raise InputError(f"liu must lie between 0 and 1, not {liu!r}.")
         if prior.sd is not None or prior.cov is not None:
             raise InputError("Give either a prior or liu, not both: each shrinks the same coefficients.")
+
+
+def _family(name: str | None, trials: str | None, formula: Formula, gaussian: dict[str, Any]) -> Family | None:
+    """None for the Gaussian. `gaussian` has the arguments that only it takes."""
+    if name is not None:
+        check_choice("family", name, ("gaussian", *(kind.name for kind in FAMILIES)))
+    family = None if name is None or name == "gaussian" else family_named(name)
+    if trials is not None and not (family and family.binary):
+        raise InputError('trials needs family="binomial". For a count\'s exposure, write offset(log(exposure)).')
+    for argument, value in (gaussian | {"local()": formula.of(Local) or None}).items():
+        if family is not None and value is not None:
+            raise InputError(f'{argument} cannot be used with family="{name}": {_GAUSSIAN_ONLY[argument]}.')
+    return family
+
+
+def _numeric_sample(formula: Formula, data: Any, weights: str | None, cluster: str | None) -> Sample:
+    try:
+        return training_sample(formula, data, weights, cluster)
+    except InputError as error:
+        if str(error).startswith("The response needs numbers") and len(labels_of(formula, data)) == 2:
+            raise InputError(f'{error} For two labels, give family="binomial".') from None
+        raise
 
 
 def _choice(spec: Spec, sample: Sample, prior: Prior, liu: float | None, restrictions: Restrictions | None) -> Choice:
@@ -156,7 +207,7 @@ def _choice(spec: Spec, sample: Sample, prior: Prior, liu: float | None, restric
 def _problem(spec: Spec, design: DesignMatrix, sample: Sample, prior: Prior, sigma: float | None) -> Problem:
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     rows = Observations(sample.target, weights, sample.weights is not None, sample.clusters)
-    names = [*spec.linear_names, *(curve.name for curve in spec.curves for _ in range(*curve.coordinates))]
+    names = coordinate_names(spec)
     random = np.arange(design.size) >= len(names)
     names += [block.name for block in spec.layout.of(RandomBlock) for _ in range(block.size)]
     return Problem(design, rows, smoothing_prior(prior, spec, design, float(rows.y.std())), names, random, sigma)

@@ -21,6 +21,16 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class LeastSquares:
+    """What only a Gaussian fit has. `gram` (Wu's G) and `paper` leave out the intercept, which `constant` includes."""
+
+    noise: Noise
+    gram: np.ndarray
+    constant: np.ndarray  # the linear coefficients' covariance under equal variances
+    paper: np.ndarray  # and as Wu has it
+
+
+@dataclass(frozen=True)
 class Belief:
     """A prior mean and covariance for the coefficients at `positions`; nothing is assumed of the others."""
 

@@ -37,6 +37,7 @@ class BayesComparison(_Printed):
 
     @classmethod
     def of(cls, fit: MeanState) -> "BayesComparison":
+        fit.gaussian("The comparison of Wu's estimators")
         record, names = fit.bayes, fit.slope_names
         if record is None:
             raise InputError("There is no Bayes estimate to compare: fit with prior=Prior(mean=..., sd=...).")
@@ -101,6 +102,7 @@ class RestrictionTest(_Printed):
 
     @classmethod
     def of(cls, fit: MeanState) -> "RestrictionTest":
+        fit.gaussian("The test of restrictions")
         record, restrictions = fit.test, fit.restrictions
         if record is None or restrictions is None:
             raise InputError('There is no restriction to test: fit with one, such as restrict="x1 + x2 = 3".')

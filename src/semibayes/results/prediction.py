@@ -21,6 +21,7 @@ from semibayes.settings import check_choice
 from semibayes.terms import RandomBlock, Values
 
 _CHUNK = 16384
+_NUDGE = 1e-4
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log": np.exp,
     "log2": np.exp2,
@@ -31,13 +32,15 @@ _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
-    check_choice("scale", scale, ("formula", "original"))
+    check_choice("scale", scale, ("formula", "original", "response", "link"))
     layout, response = fit.spec.layout, fit.spec.layout.formula.response
     if scale == "original" and not isinstance(fit, QuantileState) and not isinstance(response.expression, str):
         raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
     new = layout.replay(layout.select(data))
     values, series = predictions(fit, new, level), len(fit.posterior.mean)
-    if scale == "original":
+    if fit.family is not None and scale != "link":
+        values[:, new.complete, 0] = on_response_scale(fit, new.values, values[:, new.complete, 0])
+    elif scale == "original":
         inverse = inverse_of(response)
         values[1] = (inverse(values[0] + values[1]) - inverse(values[0] - values[1])) / 2
         values[[0, 2, 3]] = inverse(values[[0, 2, 3]])
@@ -46,10 +49,25 @@ def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
     return pd.DataFrame(columns, new.index if series == 1 else new.index.repeat(series), copy=False)
 
 
+def on_response_scale(fit: FitState, values: Values, linear: np.ndarray) -> np.ndarray:
+    """(COLUMNS, row), from the same on the link's scale. A row of a new group gets the mean over all groups."""
+    assert fit.family is not None
+    link, out = fit.family.link, fit.family.link.inverse(linear)
+    out[1] = linear[1] * link.derivative(linear[0])
+    between = unseen_variance(fit.spec, fit.posterior, values)
+    if (new := between > 0).any():
+        linear, between = linear[:, new], between[new]
+        out[:, new] = link.average(linear, between)
+        slopes = np.diff(link.average(linear[0] + np.array([[-_NUDGE], [_NUDGE]]), between), axis=0)[0] / (2 * _NUDGE)
+        out[1, new] = linear[1] * slopes
+    return out
+
+
 def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool = True) -> np.ndarray:
     """(COLUMNS, input row, series), missing at incomplete rows. `ordered` sorts the quantiles so that none cross.
 
     With no `level`, only the estimates and SDs are meant, which saves the cost of intervals from draws.
+    With a family they are on the link's scale.
     """
     spec, posterior = fit.spec, fit.posterior
     critical = 0.0 if level is None else critical_value(posterior, level)

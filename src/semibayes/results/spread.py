@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from semibayes.design import build
+from semibayes.errors import InputError
 from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import quantiles, thinned
@@ -26,6 +27,8 @@ State = TypeVar("State", bound=FitState)
 
 def spread_of(fit: FitState) -> Spread:
     """The errors' law. A mean fit learns it when first asked, as most uses never need it."""
+    if fit.family is not None:
+        raise InputError(f'This needs errors that add to the mean, which family="{fit.family.name}" does not have.')
     if fit.posterior.spread is None and "spread" not in fit.cache:
         assert isinstance(fit, MeanState)
         fit.cache["spread"] = _residual_spread(fit)
@@ -34,7 +37,7 @@ def spread_of(fit: FitState) -> Spread:
 
 def without_rows(fit: State) -> State:
     """The fit as it may be shared: with no training rows, but with all that it still had to learn from them."""
-    if isinstance(fit, MeanState):
+    if isinstance(fit, MeanState) and fit.family is None:
         return replace(fit, sample=None, posterior=replace(fit.posterior, spread=spread_of(fit)))
     return replace(fit, sample=None)
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from semibayes.design import Sample, Spec, training_sample
 from semibayes.errors import InputError, listing, warn
+from semibayes.families import Family
 from semibayes.inference.posterior import Posterior
 from semibayes.inference.process import QuantileProcess
-from semibayes.inference.records import BayesRecord, LocalRecord, Noise, TestRecord
+from semibayes.inference.records import BayesRecord, LeastSquares, LocalRecord, Noise, TestRecord
+from semibayes.results.outcomes import coded, family_sample
 from semibayes.settings import checked_taus
 
 _FEW_UNSEEN = 0.05
@@ -28,6 +30,8 @@ class Origin:
     cluster: str | None
     cluster_count: int
     response_mean: float  # with `rows`, it tells the training rows from others
+    labels: tuple[str, ...] = ()  # a binomial response's failure and success, if it held labels
+    trials: str | None = None
 
     @classmethod
     def of(cls, sample: Sample, weights: str | None, cluster: str | None) -> "Origin":
@@ -48,6 +52,7 @@ class FitState(ABC):
     spec: Spec
     posterior: Posterior
     origin: Origin
+    family: Family | None = None  # if there is one, the posterior is on its link's scale
     doubts: tuple[str, ...] = ()  # the warnings that fitting drew
     sample: Sample | None = None  # the training rows, in memory only
     cache: dict[str, Any] = field(default_factory=dict, init=False)  # of what is worked out on first use
@@ -67,8 +72,12 @@ class FitState(ABC):
 
     def rows(self, data: Any = None) -> Sample:
         """The complete rows of `data`, or else the training rows, which a loaded fit does not have."""
+        formula, origin = self.spec.layout.formula, self.origin
+        if data is not None and self.family is not None:
+            data = coded(formula, data, origin.labels)
+            return family_sample(formula, data, self.family, origin.weights, origin.cluster, origin.trials)
         if data is not None:
-            return training_sample(self.spec.layout.formula, data, self.origin.weights, self.origin.cluster)
+            return training_sample(formula, data, origin.weights, origin.cluster)
         if self.sample is None:
             raise InputError("A saved fit holds no training rows. Pass them as data=.")
         return self.sample
@@ -103,7 +112,8 @@ class QuantileState(FitState):
         if self.process is None or (seen := self.process.follow_up) is None:
             return []
         shares = (self.process.weights(self.taus) @ seen.unseen).clip(0, 1)
-        blind = np.zeros(len(shares)) if self.posterior.blind is None else self.posterior.blind.any(axis=(1, 2))
+        moves = self.posterior.blind
+        blind = [False] * len(shares) if moves is None else [some.any() for some in moves]
         return [
             f"Because of censoring, the quantile tau={tau:g} cannot be estimated for {share:.0%} of the rows: it lies "
             f"{_BEYOND[seen.side]} among rows like them, and the fit is an extrapolation. "
@@ -121,14 +131,11 @@ class QuantileState(FitState):
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class MeanState(FitState):
-    """`gram` (Wu's G), `slope_dfs` and `paper` leave out the intercept, which `constant` includes."""
+    """It has either a `family` or `least_squares`. `slope_dfs` leaves out the intercept."""
 
     estimand = "mean"
-    noise: Noise
-    gram: np.ndarray
     slope_dfs: np.ndarray
-    constant: np.ndarray  # the linear coefficients' covariance under equal variances
-    paper: np.ndarray  # and as Wu has it
+    least_squares: LeastSquares | None = None
     locals: tuple[LocalRecord, ...] = ()
     bayes: BayesRecord | None = None
     liu: float | None = None
@@ -138,6 +145,27 @@ class MeanState(FitState):
     @property
     def keys(self) -> dict[str, tuple[float, ...]]:
         return {}
+
+    @property
+    def noise(self) -> Noise:
+        return self.gaussian("An error SD").noise
+
+    @property
+    def gram(self) -> np.ndarray:
+        return self.gaussian("Wu's G").gram
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.gaussian("The covariance under equal variances").constant
+
+    @property
+    def paper(self) -> np.ndarray:
+        return self.gaussian("Wu's covariance").paper
+
+    def gaussian(self, wanted: str) -> LeastSquares:
+        if self.least_squares is None:
+            raise InputError(f"{wanted} belongs to least squares, and a fit with a family maximises a likelihood.")
+        return self.least_squares
 
     @property
     def slope_names(self) -> list[str]:

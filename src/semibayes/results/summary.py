@@ -5,6 +5,7 @@ from functools import singledispatch
 import numpy as np
 import pandas as pd
 
+from semibayes.families import Family
 from semibayes.results.coefficients import coefficients
 from semibayes.results.estimates import combine
 from semibayes.results.mean_tables import BayesComparison, RestrictionTest
@@ -54,6 +55,8 @@ def _of_quantiles(fit: QuantileState) -> Printout:
 
 @_of_model.register
 def _of_mean(fit: MeanState) -> Printout:
+    if fit.family is not None:
+        return _of_family(fit, fit.family)
     estimator = "profile least squares" if fit.spec.curves else "least squares"
     if fit.bayes is not None:
         estimator = "linear Bayes estimator"
@@ -76,6 +79,18 @@ def _of_mean(fit: MeanState) -> Printout:
     return Printout(f"Mean regression: {estimator}", tuple(facts), (*comparison, *test))
 
 
+def _of_family(fit: MeanState, family: Family) -> Printout:
+    origin = fit.origin
+    facts = [("Family", ", ".join(filter(None, [family.name, f"{family.link.name} link", family.describe()])))]
+    if origin.labels:
+        facts.append(("Success", f"{origin.labels[1]}, against {origin.labels[0]}"))
+    if origin.trials is not None:
+        facts.append(("Trials", origin.trials))
+    intervals = "from the likelihood" if fit.posterior.t_df is None else "allow for variances that are not the family's"
+    facts.append(("Intervals", intervals if origin.cluster is None else "allow for correlation within clusters"))
+    return Printout(f"Mean regression: {family.name} family", tuple(facts))
+
+
 def _data_facts(fit: FitState) -> list[tuple[str, str]]:
     origin = fit.origin
     rows = f"{origin.rows:,} used"
@@ -95,6 +110,8 @@ def _estimate_tables(fit: FitState, level: float) -> list[tuple[str, pd.DataFram
         coef = coefficients(fit, level)
         order = np.arange(len(coef)).reshape(-1, len(fit.spec.linear_names)).T.ravel()
         tables.append((f"Linear terms, with {100 * level:g}% intervals", coef.iloc[order]))
+        if fit.family is not None and fit.spec.layout.formula.intercept and len(coef) > 1:
+            tables.append(_ratio_table(coef.iloc[1:], fit.family))
     tables += [_curve_table(fit, curve, level) for curve in fit.spec.curves]
     if fit.spec.layout.of(RandomBlock):
         rows = [
@@ -105,6 +122,13 @@ def _estimate_tables(fit: FitState, level: float) -> list[tuple[str, pd.DataFram
         ]
         tables.append(("Random intercepts", pd.DataFrame(rows)))
     return tables
+
+
+def _ratio_table(slopes: pd.DataFrame, family: Family) -> tuple[str, pd.DataFrame]:
+    with np.errstate(over="ignore"):
+        ratios = np.exp(slopes[["estimate", "lower", "upper"]].to_numpy())
+    table = pd.DataFrame(ratios, slopes["term"], [family.ratio, "lower", "upper"]).reset_index()
+    return f"{family.ratio.capitalize()}s, for one more unit or against the first level", table
 
 
 def _curve_notes(fit: FitState) -> list[str]:

@@ -32,7 +32,7 @@ class Reader:
 class Section:
     """The entries that a file keeps of a `record`. Each is a type, an array's axes, a Section, or a list of one."""
 
-    def __init__(self, record: type, /, **entries: Any) -> None:
+    def __init__(self, record: Any, /, **entries: Any) -> None:
         self.record, self.entries = record, entries
 
     def write(self, record: Any) -> dict[str, Any] | None:

@@ -7,10 +7,11 @@ import numpy as np
 
 from semibayes.design import Spec
 from semibayes.design.layout import Layout
+from semibayes.families import family_named
 from semibayes.inference.monotone import Constraint
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Joint, Posterior, Spread
 from semibayes.inference.process import DELTA_LEVELS, Chains, FollowUp, QuantileProcess, SharedEffects
-from semibayes.inference.records import BayesRecord, Belief, LocalRecord, Noise, Risk, TestRecord
+from semibayes.inference.records import BayesRecord, Belief, LeastSquares, LocalRecord, Noise, Risk, TestRecord
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
 from semibayes.storage.fields import Reader, Section
 from semibayes.terms import KINDS, Curve, CurveBlock, RandomBlock, parse
@@ -18,7 +19,7 @@ from semibayes.terms import KINDS, Curve, CurveBlock, RandomBlock, parse
 # Each section's entries. A string is an array's axes: those of one name must agree throughout the file.
 _ORIGIN = Section(
     Origin, rows=int, incomplete=int, censored=int, weights=str | None, cluster=str | None, cluster_count=int,
-    response_mean=float,
+    response_mean=float, labels=tuple, trials=str | None,
 )  # fmt: skip
 _SPREAD = Section(
     Spread,
@@ -83,14 +84,16 @@ _MODELS = {
     "quantile": Section(QuantileState, taus=tuple, kind=str, process=_PROCESS),
     "mean": Section(
         MeanState,
-        noise=Section(
-            Noise, rss=float, residual_df=float, variance=float, variance_used=float, sigma_df=float | None,
-            t_df=float | None,
+        family=Section(family_named, name=str, dispersion=float, power=float),
+        least_squares=Section(
+            LeastSquares,
+            noise=Section(
+                Noise, rss=float, residual_df=float, variance=float, variance_used=float, sigma_df=float | None,
+                t_df=float | None,
+            ),
+            gram="slope slope", constant="linear linear", paper="slope slope",
         ),
-        gram="slope slope",
         slope_dfs="slope",
-        constant="linear linear",
-        paper="slope slope",
         locals=[Section(LocalRecord, name=str, bandwidth=float, chosen=bool, edf=float)],
         liu=float | None,
         restrictions=str | None,
@@ -131,6 +134,8 @@ def state(document: dict[str, Any]) -> FitState:
         fit = replace(fit, posterior=(posterior := fit.process.at(fit.taus)))
     if (posterior.groups is None) != ("group" not in reader.expected):
         raise ValueError("its groups' effects do not match its formula")
+    if model == "mean" and (fit.family is None) == (fit.least_squares is None):
+        raise ValueError("it needs either a family or least squares")
     if any(curve.coordinates[1] > posterior.edf.shape[1] for curve in spec.curves):
         raise ValueError("its curves have more coordinates than its posterior")
     return fit

@@ -15,8 +15,9 @@ def migrated(tree: dict[str, Any]) -> dict[str, Any]:
         groups["blocks"] = groups["variance"][..., None, None]
     if posterior["spread"] is not None:
         posterior["spread"] |= {"log_stretch": None, "stretch_limits": (0.0, 0.0)}
-    common = {"origin": fit["origin"], "doubts": fit["doubts"], "posterior": posterior}
-    return {"model": model, "design": _design(fit["spec"]), model: fit | {"process": None}} | common
+    common = {"origin": fit["origin"] | {"labels": (), "trials": None}, "doubts": fit["doubts"], "posterior": posterior}
+    own = fit | {"process": None, "family": None, "least_squares": fit}
+    return {"model": model, "design": _design(fit["spec"]), model: own} | common
 
 
 def _plain(node: Any) -> Any:

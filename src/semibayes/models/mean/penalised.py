@@ -31,20 +31,34 @@ class Penalised:
 
 def choose_smoothing(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
     """Clusters get random intercepts while the smoothing is chosen, or a curve would chase their shared errors."""
-    count = 0 if rows.clusters is None else int(rows.clusters.max()) + 1
-    if rows.clusters is None or design.groups or not 0 < count <= len(design) / _LEAST_CLUSTER_SIZE:
+    widened = None if rows.clusters is None else cluster_intercepts(design, rows.clusters, shrinkage, rows.y.std())
+    if widened is None:
         return _marginal_mode(design, curvature, rows, shrinkage)
-    working = replace(design, groups=Groups(rows.clusters, count, (1.0,)))
-    own = Shrinkage.half_cauchy(np.repeat([[0.0, 1.0]], [design.size, count], axis=1), float(rows.y.std()))
+    working, both = widened
     curvature = working.curvature(rows.weights)
-    fit = _marginal_mode(working, curvature, rows, joined(shrinkage, design.size, own))
-    between, information = np.exp(2 * fit.log_delta[-1]), curvature.dense.diagonal()
-    shared = np.einsum("cp,cp->p", curvature.cross, curvature.cross) / np.maximum(information, 1e-300)
+    fit = _marginal_mode(working, curvature, rows, both)
+    between, shared = np.exp(2 * fit.log_delta[-1]), shared_information(curvature)
     noise, variance = fit.variance * fit.inflation + between * shared, fit.variance + between
     ridge = noise * shrinkage.precision(fit.log_delta[:-1])
     return Penalised(
         fit.coefficients[: design.size], ridge, fit.log_delta[:-1], variance, noise / variance, fit.posterior
     )
+
+
+def cluster_intercepts(
+    design: DesignMatrix, clusters: np.ndarray, shrinkage: Shrinkage, spread: float
+) -> tuple[DesignMatrix, Shrinkage] | None:
+    """The design and the prior with a random intercept for each cluster, if that would matter."""
+    count = int(clusters.max()) + 1
+    if design.groups or count > len(design) / _LEAST_CLUSTER_SIZE:
+        return None
+    own = Shrinkage.half_cauchy(np.repeat([[0.0, 1.0]], [design.size, count], axis=1), spread)
+    return replace(design, groups=Groups(clusters, count, (1.0,))), joined(shrinkage, design.size, own)
+
+
+def shared_information(curvature: Curvature) -> np.ndarray:
+    """What a unit of variance between the groups adds to the noise that each dense coordinate sees."""
+    return np.einsum("cp,cp->p", curvature.cross, curvature.cross) / np.maximum(curvature.dense.diagonal(), 1e-300)
 
 
 def widen(values: np.ndarray, size: int, added: int) -> np.ndarray:

@@ -18,21 +18,39 @@ def to_posterior(
     coefficients = profile.coefficients + profile.direction @ (slopes.estimator.estimate(profile.beta) - profile.beta)
     root = profile.direction @ np.hstack([slopes.estimator.gain @ profile.slope_root, slopes.bias_root])
     root[:, : profile.curve_root.shape[1]] += profile.curve_root
+    edf = profile.edf[: design.size]
+    return raw_posterior(
+        design, coefficients, root, profile.group_blocks, profile.delta2, edf, profile.noise.t_df, grids, width
+    )
+
+
+def raw_posterior(
+    design: DesignMatrix,
+    coefficients: np.ndarray,
+    root: np.ndarray,
+    group_blocks: np.ndarray,
+    delta2: np.ndarray,
+    edf: np.ndarray,
+    t_df: float | None,
+    grids: Sequence[slice] = (),
+    width: int | None = None,
+) -> Posterior:
+    """The coordinates' covariance is `root @ root.T`, plus `group_blocks` in the groups."""
     both, dense = np.column_stack([coefficients, root]), len(coefficients) - design.groups.size
-    raw = np.zeros((width, both.shape[1]))
+    raw = np.zeros((width or design.rows.width, both.shape[1]))
     raw[: design.rows.width] = design.basis @ both[: design.size]
     raw[[column for grid in grids for column in range(grid.start, grid.stop)]] = both[design.size : dense]
     raw_root, groups = np.ascontiguousarray(raw[:, 1:]), None
     if design.groups:
-        blocks = profile.group_blocks + block_products(root[dense:], root[dense:], len(design.groups.columns))
+        blocks = group_blocks + block_products(root[dense:], root[dense:], len(design.groups.columns))
         groups = GroupEffects(coefficients[None, dense:], blocks[None], (root[dense:] @ raw_root.T)[None])
     return Posterior(
         mean=raw[None, :, 0].copy(),
         covariance=(raw_root @ raw_root.T)[None],
-        delta2=profile.delta2[None],
-        edf=profile.edf[None, : design.size],
+        delta2=delta2[None],
+        edf=edf[None],
         groups=groups,
-        t_df=profile.noise.t_df,
+        t_df=t_df,
     )
 
 

@@ -23,7 +23,7 @@ def kept_shares(system: System, whole: np.ndarray) -> np.ndarray:
     return np.maximum(kept, 0, out=kept)
 
 
-def row_variances(residuals: np.ndarray, kept: np.ndarray, variance: float) -> np.ndarray:
+def row_variances(residuals: np.ndarray, kept: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
     """Each row's own estimate of its error's variance; the common `variance` stands in where it has none."""
     return np.where(kept > _NO_RESIDUAL, residuals**2 / np.maximum(kept, _NO_RESIDUAL), variance)
 

@@ -1,0 +1,111 @@
+"""`fit_mean` with a family: from its arguments to the model, and from the mode to a fit with its doubts."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from semibayes.api.doubts import constraints_of
+from semibayes.api.priors import LinearPrior, covers_splines, linear_prior, smoothing_prior
+from semibayes.design import Spec, build
+from semibayes.errors import InputError, listing
+from semibayes.families import Family, Rows
+from semibayes.inference.monotone import make_monotone
+from semibayes.inference.priors import Shrinkage
+from semibayes.linalg.matrix import DesignMatrix
+from semibayes.models.mean.generalised.likelihood import Model
+from semibayes.models.mean.generalised.mode import WEAK_SD, Mode, find_mode
+from semibayes.models.mean.generalised.uncertainty import assess
+from semibayes.results.outcomes import coded, family_sample, labels_of, trials_of
+from semibayes.results.state import MeanState, Origin
+from semibayes.settings import Prior
+from semibayes.terms import Formula
+
+_SURPRISING = 0.01  # a p-value
+
+
+def fit_family(
+    formula: Formula,
+    data: Any,
+    family: Family,
+    prior: Prior,
+    weights: str | None,
+    cluster: str | None,
+    trials: str | None,
+) -> MeanState:
+    labels = _two_labels(formula, data, trials) if family.binary else ()
+    sample = family_sample(formula, coded(formula, data, labels), family, weights, cluster, trials)
+    row_weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    rows = Rows(sample.response, trials_of(sample, trials), row_weights)
+    if not rows.y.any() or (family.binary and (rows.y == rows.trials).all()):
+        raise InputError(f"The response {formula.response.label!r} is at one end of its range in every row used.")
+    spec, design = build(formula, sample, covers_splines(prior))
+    linear = linear_prior(prior, spec)
+    design, shrinkage = _with_prior(design, smoothing_prior(prior, spec, design, 1.0), linear)
+    mode = find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
+    names = coordinate_names(spec)
+    slopes = (spec.linear_map @ design.basis)[formula.intercept :]
+    found = assess(mode, sample.clusters, np.arange(design.size) >= len(names), slopes)
+    constraints, doubts = constraints_of(spec, found.posterior)
+    gaps = (mode.coefficients - shrinkage.mean)[linear.positions] / found.surprise[linear.positions]
+    return MeanState(
+        spec=spec,
+        posterior=make_monotone(found.posterior, constraints),
+        origin=replace(Origin.of(sample, weights, cluster), labels=labels, trials=trials),
+        sample=sample.detached(),
+        family=found.family,
+        slope_dfs=found.slope_dfs,
+        doubts=(*_mode_doubts(mode, names), *_conflict(gaps, [names[at] for at in linear.positions]), *doubts),
+    )
+
+
+def coordinate_names(spec: Spec) -> list[str]:
+    """The term of each dense coordinate, up to those of the random intercepts."""
+    return [*spec.linear_names, *(curve.name for curve in spec.curves for _ in range(*curve.coordinates))]
+
+
+def _two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, ...]:
+    labels, name = labels_of(formula, data), formula.response.label
+    if labels and trials is not None:
+        raise InputError(f"With trials=, the response must count the successes, but {name!r} holds labels.")
+    if len(labels) not in (0, 2):
+        raise InputError(
+            f"A binomial response needs two labels, but {name!r} has {len(labels):,}: {listing(labels, 5)}."
+        )
+    return labels
+
+
+def _with_prior(design: DesignMatrix, shrinkage: Shrinkage, linear: LinearPrior) -> tuple[DesignMatrix, Shrinkage]:
+    """In coordinates where the prior on the slopes is standard normal, as the solver's prior is diagonal."""
+    root, basis = np.linalg.cholesky(linear.covariance), design.basis.copy()
+    basis[:, linear.positions] = basis[:, linear.positions] @ root
+    fixed, mean = shrinkage.fixed.copy(), shrinkage.mean.copy()
+    fixed[linear.positions], mean[linear.positions] = 1, np.linalg.solve(root, linear.mean)
+    return replace(design, basis=basis), replace(shrinkage, fixed=fixed, mean=mean)
+
+
+def _mode_doubts(mode: Mode, names: list[str]) -> list[str]:
+    doubts = []
+    if mode.separating.any():
+        terms = listing(list(dict.fromkeys(names[index] for index in np.flatnonzero(mode.separating))))
+        doubts.append(
+            f"There is separation: {terms} can predict the response perfectly in {mode.separated.sum():,} of the rows, "
+            f"so the likelihood has no maximum. A weak normal prior (SD {WEAK_SD:g} on the link's scale) keeps the fit "
+            "finite. The data give the direction of these effects, but not their size: merge levels, or give a prior."
+        )
+    if not mode.settled:
+        doubts.append(
+            "The fit did not converge. Look for separation or extreme rows, simplify the formula, or lower k."
+        )
+    return doubts
+
+
+def _conflict(gaps: np.ndarray, names: list[str]) -> list[str]:
+    """`gaps` are the estimates' distances from the prior's mean, in the SDs that the prior leads one to expect."""
+    if not len(gaps) or (chance := 2 * len(gaps) * ndtr(-np.abs(gaps).max())) >= _SURPRISING:
+        return []
+    return [
+        f"The data contradict the prior (p = {chance:.2g}), above all for {names[np.abs(gaps).argmax()]!r}. "
+        "Check that the prior's mean is on the link's scale, or widen it."
+    ]

@@ -1,0 +1,1 @@
+"""The mean model with a family: its likelihood, its mode, and the sandwich around it."""
