@@ -206,14 +206,15 @@ class MeanRegressor(_Regressor):
     ----------
     formula : str, optional
         A right-hand side. Left out, it has a term for each column.
-    prior, sigma, restrict, liu, cluster
-        As for `semibayes.fit_mean`.
+    family, prior, sigma, restrict, liu, cluster
+        As for `semibayes.fit_mean`. For the binomial, `y` holds 0 and 1, and the predictions are probabilities.
     """
 
     def __init__(
         self,
         formula: str | None = None,
         *,
+        family: str = "gaussian",
         prior: "sb.Prior | None" = None,
         sigma: float | None = None,
         restrict: str | Sequence[str] | None = None,
@@ -221,6 +222,7 @@ class MeanRegressor(_Regressor):
         cluster: str | None = None,
     ) -> None:
         self.formula = formula
+        self.family = family
         self.prior = prior
         self.sigma = sigma
         self.restrict = restrict
@@ -247,6 +249,11 @@ class MeanRegressor(_Regressor):
 
     def _fit(self, formula: str, data: pd.DataFrame, **settings: Any) -> Fit:
         return sb.fit_mean(formula, data, **settings)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from semibayes.api.doubts import constraints_of
-from semibayes.api.priors import LinearPrior, covers_splines, linear_prior, smoothing_prior
+from semibayes.api.priors import LinearPrior, covers_splines, linear_prior, smoothing_prior, steepened
 from semibayes.design import Spec, build
 from semibayes.errors import InputError, listing
 from semibayes.families import Family, Rows
@@ -23,6 +23,8 @@ from semibayes.settings import Prior
 from semibayes.terms import Formula
 
 _SURPRISING = 0.01  # a p-value
+_FEW_CERTAIN = 0.05
+_CURVE_POWER = 0.5  # REML's 0 flattens weak curves, and the half-Cauchy's 1 bends straight ones
 
 
 def fit_family(
@@ -42,7 +44,7 @@ def fit_family(
         raise InputError(f"The response {formula.response.label!r} is at one end of its range in every row used.")
     spec, design = build(formula, sample, covers_splines(prior))
     linear = linear_prior(prior, spec)
-    design, shrinkage = _with_prior(design, smoothing_prior(prior, spec, design, 1.0), linear)
+    design, shrinkage = _with_prior(*_smoothing(prior, spec, design), linear)
     mode = find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
     names = coordinate_names(spec)
     slopes = (spec.linear_map @ design.basis)[formula.intercept :]
@@ -76,6 +78,16 @@ def _two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, .
     return labels
 
 
+def _smoothing(prior: Prior, spec: Spec, design: DesignMatrix) -> tuple[DesignMatrix, Shrinkage]:
+    """A link's scale has no units, so by default the half-Cauchy priors have the scale 1."""
+    if prior.smoothing is not None:
+        return design, smoothing_prior(prior, spec, design, 1.0)
+    design = steepened(spec, design)
+    shrinkage = smoothing_prior(prior, spec, design, 1.0)
+    shrinkage.power[[index for curve in spec.curves for index in curve.penalties]] = _CURVE_POWER
+    return design, shrinkage
+
+
 def _with_prior(design: DesignMatrix, shrinkage: Shrinkage, linear: LinearPrior) -> tuple[DesignMatrix, Shrinkage]:
     """In coordinates where the prior on the slopes is standard normal, as the solver's prior is diagonal."""
     root, basis = np.linalg.cholesky(linear.covariance), design.basis.copy()
@@ -93,6 +105,11 @@ def _mode_doubts(mode: Mode, names: list[str]) -> list[str]:
             f"There is separation: {terms} can predict the response perfectly in {mode.separated.sum():,} of the rows, "
             f"so the likelihood has no maximum. A weak normal prior (SD {WEAK_SD:g} on the link's scale) keeps the fit "
             "finite. The data give the direction of these effects, but not their size: merge levels, or give a prior."
+        )
+    elif mode.likelihood.family.discrete and mode.certain > _FEW_CERTAIN * len(mode.separated):
+        doubts.append(
+            f"There is separation, or nearly: the fit is all but certain of the response in {mode.certain:,} of the "
+            "rows. The data say little of how large the effects are there, and any curve rests on its smoothness."
         )
     if not mode.settled:
         doubts.append(

@@ -125,6 +125,8 @@ def mean(
     data: Data,
     formula: FormulaText,
     *,
+    family: Annotated[str | None, _model("gaussian, binomial, poisson, negbin, gamma or tweedie.", "NAME")] = None,
+    trials: Annotated[str | None, _model("For the binomial, the column of numbers of trials.", "COLUMN")] = None,
     sigma: Annotated[float | None, _model("The errors' standard deviation, if it is known.", "SD")] = None,
     restrict: Annotated[list[str] | None, _model("Such as 'x1 + x2 = 3'. Repeatable.", "EQUATION")] = None,
     liu: Annotated[float | None, _model("Liu's d, for his shrinkage estimator.", "D")] = None,
@@ -133,10 +135,11 @@ def mean(
     slopes: SlopePrior,
     reading: Reading,
 ) -> None:
-    """Fit the mean: by profile least squares, or with a prior by Wu's linear Bayes estimator."""
+    """Fit the mean: by profile least squares, with a prior by Wu's linear Bayes estimator, or with a family."""
     prior = slopes.prior()
     table = _prepare(data, reading, output)
-    fit = sb.fit_mean(formula, table, prior=prior, sigma=sigma, restrict=restrict or None, liu=liu, **given(rows))
+    gaussian: dict[str, Any] = {"sigma": sigma, "restrict": restrict or None, "liu": liu}
+    fit = sb.fit_mean(formula, table, family=family, trials=trials, prior=prior, **gaussian, **given(rows))
     _deliver(fit, formula, output)
 
 

@@ -20,7 +20,7 @@ def predict(
     output: Annotated[Path | None, option("Output", "Write the CSV here, not to standard output.", "FILE")] = None,
     level: Level = 0.95,
     scale: Annotated[
-        str, option("Output", "formula, or original to undo a transform of the response.", "NAME")
+        str, option("Output", "formula; original, to undo a transform of the response; or a family's link.", "NAME")
     ] = "formula",
     keep: Annotated[list[str] | None, option("Output", "A column of DATA to copy over. Repeatable.", "COLUMN")] = None,
     reading: Reading,

@@ -117,7 +117,8 @@ def _draw_surface(
 
 def _meaning(fit: FitState, curve: Curve) -> str:
     if curve.block.by is None or curve.block.levels:
-        return f"effect on {fit.spec.layout.formula.response.label}"
+        response = fit.spec.layout.formula.response.label
+        return f"effect on {response}" if fit.family is None else f"effect on {fit.family.link.name} of mean {response}"
     return f"coefficient of {curve.block.by}" + (", centred" if curve.centred else "")
 
 

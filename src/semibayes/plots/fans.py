@@ -16,7 +16,8 @@ from semibayes.formula import CALENDAR, Call, Expression, Variable, columns_of
 from semibayes.plots import panels
 from semibayes.plots.panels import Panel, Series, on_axis
 from semibayes.results.observed import Observed, values_at
-from semibayes.results.prediction import inverse_of, predictions
+from semibayes.results.outcomes import trials_of
+from semibayes.results.prediction import inverse_of, on_response_scale, predictions
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice, check_level
 from semibayes.tables import Numbers, Table
@@ -74,7 +75,8 @@ def fan_panels(
         parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
     series = panels.quantile_series(fit, tau)
     varying = set(map(_axis_of, layout.formula.predictors)) - {by, *(block.group for block in layout.of(RandomBlock))}
-    outcome += ", adjusted" if len(varying) > 1 else ""
+    outcome += ", adjusted" if len(varying) > 1 and not (fit.family and fit.family.binary) else ""
+    outcome += "" if fit.origin.trials is None else f" / {fit.origin.trials}"
     return [
         Panel(title or f"Along {x}", x, outcome, partial(_draw_fan, fit, part, x, series, level, inverse), position > 0)
         for x in names
@@ -87,8 +89,9 @@ def _rows(fit: FitState, data: Any) -> _Points:
     sample = observed.sample
     values = {name: column.values for name, column in sample.table.columns.items() if isinstance(column, Numbers)}
     values |= observed.rows.values
+    response = sample.response / trials_of(sample, fit.origin.trials)
     return _Points(
-        values, sample.response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed
+        values, response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed
     )
 
 
@@ -102,7 +105,10 @@ def _draw_fan(
     fan = _predicted(fit, _typical(layout, rows.values, along, grid), level)
     # Each point moves as the middle quantile does when the point's other covariates take their typical values.
     moved, own = (_predicted(fit, v, level)[0] for v in (_typical(layout, rows.values, along, x), shown.values))
-    y = shown.response + (moved - own)[len(own) // 2]
+    if fit.family is None:
+        y = shown.response + (moved - own)[len(own) // 2]
+    else:  # a share cannot be moved and stay within its range
+        y = shown.response if fit.family.binary else shown.response * (moved / own)[0]
     if inverse is not None:
         fan, y = inverse(fan), inverse(y)
     x, censored = on_axis(layout, along, x), shown.censored
@@ -119,7 +125,8 @@ def _predicted(fit: FitState, values: Values, level: float) -> np.ndarray:
     values = values | {block.group: np.full(count, -1, np.int32) for block in layout.of(RandomBlock)}
     offset = offset_of(layout.formula, {label: Numbers(column) for label, column in values.items()})
     new = NewRows(pd.RangeIndex(count), np.ones(count, bool), values, offset)
-    return predictions(fit, new, level).swapaxes(1, 2)
+    found = predictions(fit, new, level)
+    return (found if fit.family is None else on_response_scale(fit, new, found)).swapaxes(1, 2)
 
 
 def _typical(layout: Layout, seen: Values, along: str, x: np.ndarray) -> Values:

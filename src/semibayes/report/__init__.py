@@ -26,13 +26,15 @@ def write_report(fit: FitState, path: PathLike, data: Any = None) -> None:
     )
     pages.filters["formatted"] = formatted
     with atomic_write(path) as draft:  # a path that cannot be written fails before the work
-        check = None if data is None and fit.sample is None else check_fit(fit, data)
+        has_rows = data is not None or fit.sample is not None
+        check = check_fit(fit, data) if has_rows and fit.family is None else None
         page = pages.get_template("report.html").render(
             fit=fit,
             summary=summary(fit, 0.95),
             check=check,
+            has_rows=has_rows,
             curve_tests=_curve_tests(fit),
-            galleries=estimate_galleries(fit, data, has_rows=check is not None),
+            galleries=estimate_galleries(fit, data, has_rows),
             diagnostics=check_galleries(fit, data, check),
             version=__version__,
         )

@@ -47,6 +47,7 @@ def estimate_galleries(fit: FitState, data: Any, has_rows: bool) -> Iterator[Gal
             "Each term's part in the fit, with the others held fixed. Shading is a 95% interval at each point. "
             "A varying coefficient is the effect of one more unit of its by= variable."
         )
+        caption += "" if fit.family is None else f" Curves and coefficients are on the {fit.family.link.name} scale."
         caption += " The marks along the bottom show where there are data." * has_rows
         yield Gallery("Curves", caption, curve_panels(fit, data=data))
     if has_rows and fan_axes(layout):

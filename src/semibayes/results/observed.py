@@ -10,7 +10,7 @@ import pandas as pd
 from semibayes.design import Sample
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
-from semibayes.results.prediction import predictions
+from semibayes.results.prediction import on_response_scale, predictions
 from semibayes.results.state import FitState
 from semibayes.tables import Table
 from semibayes.terms import Values
@@ -74,5 +74,6 @@ def pieces(new: NewRows) -> Iterator[tuple[slice, NewRows]]:
 
 
 def moments(fit: FitState, new: NewRows, ordered: bool = True) -> np.ndarray:
-    """(2, tau, row): the estimates and their SDs, without the cost of intervals from draws."""
-    return predictions(fit, new, None, ordered)[:2].transpose(0, 2, 1)
+    """(2, tau, row): the estimates and their SDs on the response's scale, without the cost of intervals from draws."""
+    values = predictions(fit, new, None, ordered)
+    return (values if fit.family is None else on_response_scale(fit, new, values))[:2].transpose(0, 2, 1)

@@ -39,7 +39,7 @@ def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
     new = layout.replay(layout.select(data))
     values, series = predictions(fit, new, level), len(fit.posterior.mean)
     if fit.family is not None and scale != "link":
-        values[:, new.complete, 0] = on_response_scale(fit, new.values, values[:, new.complete, 0])
+        values = on_response_scale(fit, new, values)
     elif scale == "original":
         inverse = inverse_of(response)
         values[1] = (inverse(values[0] + values[1]) - inverse(values[0] - values[1])) / 2
@@ -49,17 +49,18 @@ def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
     return pd.DataFrame(columns, new.index if series == 1 else new.index.repeat(series), copy=False)
 
 
-def on_response_scale(fit: FitState, values: Values, linear: np.ndarray) -> np.ndarray:
-    """(COLUMNS, row), from the same on the link's scale. A row of a new group gets the mean over all groups."""
+def on_response_scale(fit: FitState, new: NewRows, linear: np.ndarray) -> np.ndarray:
+    """From a family's `predictions`. A row of a new group gets the mean over all groups."""
     assert fit.family is not None
     link, out = fit.family.link, fit.family.link.inverse(linear)
     out[1] = linear[1] * link.derivative(linear[0])
-    between = unseen_variance(fit.spec, fit.posterior, values)
-    if (new := between > 0).any():
-        linear, between = linear[:, new], between[new]
-        out[:, new] = link.average(linear, between)
+    between = unseen_variance(fit.spec, fit.posterior, new.values)
+    if (between > 0).any():
+        unseen = np.flatnonzero(new.complete)[between > 0]
+        linear, between = linear[:, unseen, 0], between[between > 0]
+        out[:, unseen, 0] = link.average(linear, between)
         slopes = np.diff(link.average(linear[0] + np.array([[-_NUDGE], [_NUDGE]]), between), axis=0)[0] / (2 * _NUDGE)
-        out[1, new] = linear[1] * slopes
+        out[1, unseen, 0] = linear[1] * slopes
     return out
 
 

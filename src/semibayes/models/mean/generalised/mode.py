@@ -12,6 +12,7 @@ from semibayes.models.mean.penalised import cluster_intercepts, shared_informati
 
 WEAK_SD = 2.5  # of the change in the predictor that a separating term makes
 _MOST_STEPS = 200
+_NO_WEIGHT = 1e-7  # against the average row
 _INVOLVED = 1e-3  # of the largest part in a separating direction
 
 
@@ -22,12 +23,19 @@ class Mode:
     coefficients: np.ndarray
     likelihood: FamilyLikelihood
     curvature: Curvature
+    smoothing: Shrinkage
     log_delta: np.ndarray
     ridge: np.ndarray
     prior: np.ndarray
     settled: bool
     separating: np.ndarray  # which coordinates were given a weak prior
     separated: np.ndarray  # which rows they would have fitted exactly
+
+    @property
+    def certain(self) -> int:
+        """How many rows have a mean that is at the very end of its range."""
+        weights = self.likelihood.weights / self.likelihood.model.rows.weights
+        return int(np.count_nonzero((weights < _NO_WEIGHT * weights.mean()) & (self.likelihood.scores**2 < weights)))
 
 
 def find_mode(model: Model, prior: Shrinkage, clusters: np.ndarray | None) -> Mode:
@@ -53,7 +61,7 @@ def _solve(model: Model, prior: Shrinkage, start: np.ndarray, log_delta: np.ndar
     curvature, ridge, none = likelihood.derivatives(0)[1], found.step.prior_precision, np.empty(0, bool)
     settled = found.settled and not likelihood.unbounded
     return Mode(
-        found.mean, likelihood, curvature, found.log_delta, ridge, ridge, settled, none, none
+        found.mean, likelihood, curvature, prior, found.log_delta, ridge, ridge, settled, none, none
     ), found.step.direction
 
 
@@ -80,9 +88,8 @@ def _weakly_bounded(model: Model, prior: Shrinkage, chosen: list[int]) -> Shrink
     fixed = prior.fixed.copy()
     for index in chosen:
         column = model.design.times(1.0 * (np.arange(len(fixed)) == index))
-        squares = (column / (largest := np.abs(column).max())) ** 2
         # The column's size in the rows that it bears on, so that a rare level is held as firmly as a common one.
-        fixed[index] = (largest / WEAK_SD) ** 2 * (squares @ squares) / squares.sum()
+        fixed[index] = (column @ column / np.abs(column).sum() / WEAK_SD) ** 2
     return replace(prior, fixed=fixed)
 
 
@@ -98,4 +105,4 @@ def _among_clusters(model: Model, prior: Shrinkage, clusters: np.ndarray, plain:
     own = within.prior[: design.size]
     settled = replace(Shrinkage.half_cauchy(prior.penalties[:0], 1.0), fixed=own * inflation, mean=prior.mean)
     mode = _solve(model, settled, plain.coefficients, np.empty(0))[0]
-    return replace(mode, log_delta=within.log_delta[:-1], prior=own)
+    return replace(mode, smoothing=prior, log_delta=within.log_delta[:-1], prior=own)

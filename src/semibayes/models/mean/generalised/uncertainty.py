@@ -49,13 +49,14 @@ def assess(mode: Mode, clusters: np.ndarray | None, random: np.ndarray, slopes: 
     own = mode.prior[:size]
     prior_sds = 1 / np.sqrt(np.where(own > 0, own, np.inf))
     from_noise, from_prior = inverse @ scores @ inverse, inverse * (system.ridge * prior_sds * ~random)
-    root = system.with_groups(covariance_root(from_noise + from_prior @ from_prior.T))
+    doubt = mode.smoothing.smoothing_uncertainty(mode.log_delta, mode.coefficients, precision)[:size]
+    root = system.with_groups(covariance_root(from_noise + from_prior @ from_prior.T + doubt @ doubt.T))
     edf = np.einsum("ij,ji->i", inverse, system.gram)
     posterior = raw_posterior(
         design, mode.coefficients, root, system.groups.inverse, np.exp(2 * mode.log_delta), edf, t_df
     )
     surprise = np.sqrt(from_noise.diagonal() + ((inverse @ system.gram * prior_sds) ** 2).sum(axis=1))
-    return Assessment(posterior, likelihood.family.finished(_pearson(mode) / max(len(design) - edf.sum(), 1), effective_df), dfs, surprise)
+    return Assessment(posterior, likelihood.family.finished(_pearson(mode) / max(len(design) - float(edf.sum()), 1), effective_df), dfs, surprise)
 
 
 def _pearson(mode: Mode) -> float:
