@@ -8,7 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("sampler", "speed", "shapes", "mean", "populations", "accuracy", "mean_coverage", "quantile_coverage")
+NAMES = (
+    "sampler",
+    "speed",
+    "shapes",
+    "mean",
+    "populations",
+    "accuracy",
+    "mean_coverage",
+    "family_coverage",
+    "quantile_coverage",
+)
 #: These hold OpenBLAS to older and slower kernels.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 

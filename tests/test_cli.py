@@ -202,3 +202,13 @@ def test_a_quantile_fit_is_printed_saved_and_reported(run):
     assert table.estimate.tolist() == pytest.approx(
         np.exp(sb.load("a.fit").predict(sb.example("ozone")).estimate).tolist(), nan_ok=True
     )
+
+
+def test_a_family_is_fitted_and_predicted_on_either_scale(run):
+    herds = str(Path(__file__).parent / "data" / "herds.csv")
+    status, out, _ = run("mean", herds, "incidence ~ 1", "--family", "binomial", "--trials", "size", "--save", "fit")
+    assert status == 0 and "logit link" in out
+    share = pd.read_csv(herds).incidence.sum() / pd.read_csv(herds)["size"].sum()
+    for options, expected in [((), share), (("--scale", "link"), np.log(share / (1 - share)))]:
+        found = pd.read_csv(io.StringIO(run("predict", "fit", herds, *options)[1]))
+        np.testing.assert_allclose(found.estimate, expected, rtol=1e-6)

@@ -1,4 +1,4 @@
-"""What CONTRIBUTING.md promises: a new kind of term is a class and a line, and a new family is a likelihood."""
+"""What CONTRIBUTING.md promises: a new kind of term is a class and a line, and as is a new family."""
 
 import inspect
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from known import simulated
-from scipy import optimize
+from scipy import optimize, special
 
 import semibayes as sb
-from semibayes import terms
+from semibayes import families, terms
 from semibayes.design import build, training_sample
 from semibayes.formula import Variable
 from semibayes.formula.arguments import Arguments
@@ -99,6 +99,46 @@ def test_a_new_likelihood_is_solved_with_curves_and_groups():
     assert found.settled
     np.testing.assert_allclose(found.mean, mode, atol=1e-6)
     assert np.exp(found.log_delta[1]) == pytest.approx(0.3, abs=0.12)  # the groups' SD, from 40 of them
+
+
+@dataclass(frozen=True)
+class Geometric(families.Family):
+    name, ratio, allowed = "geometric", "rate ratio", "counts"
+
+    def outside(self, y, trials):
+        return y < 0
+
+    def derivatives(self, y, predictor, trials):
+        going_on = special.expit(predictor)
+        return np.array([y - (y + 1) * going_on, (y + 1) * going_on * (1 - going_on)])
+
+    def deviance(self, y, predictor, trials):
+        return 2 * (special.xlogy(y, y) - y * predictor + (y + 1) * (np.logaddexp(0, predictor) - np.log1p(y)))
+
+    def describe(self):
+        return ""
+
+    def variance(self, mean, trials=1.0):
+        return mean * (1 + mean)
+
+    def cdf(self, y, mean, trials=1.0):
+        return 1 - (mean / (1 + mean)) ** np.maximum(np.floor(y) + 1, 0)
+
+    def draw(self, rng, mean, trials=1.0):
+        return rng.geometric(1 / (1 + mean)) - 1.0
+
+
+def test_a_new_family_fits_predicts_and_is_saved(tmp_path):
+    rows = simulated(3000)
+    truth = 0.5 * (rows.y - rows.e + rows.effect)
+    rows["y"] = Geometric().draw(np.random.default_rng(1), np.exp(truth))
+    families.FAMILIES.append(Geometric)
+    try:
+        sb.fit_mean("y ~ x + s(u) + s(v) + (1 | unit)", rows, family="geometric").save(tmp_path / "fit")
+        fitted = sb.load(tmp_path / "fit").predict(rows)
+    finally:
+        families.FAMILIES.remove(Geometric)
+    assert np.exp(truth).between(fitted.lower, fitted.upper).mean() == pytest.approx(0.95, abs=0.045)
 
 
 def test_every_public_function_and_method_documents_its_parameters():

@@ -214,7 +214,7 @@ class MeanRegressor(_Regressor):
         self,
         formula: str | None = None,
         *,
-        family: str = "gaussian",
+        family: str | None = None,
         prior: "sb.Prior | None" = None,
         sigma: float | None = None,
         restrict: str | Sequence[str] | None = None,
@@ -252,7 +252,7 @@ class MeanRegressor(_Regressor):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family != "gaussian"
+        tags.target_tags.positive_only = self.family not in (None, "gaussian")
         return tags
 
 

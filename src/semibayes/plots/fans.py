@@ -90,9 +90,7 @@ def _rows(fit: FitState, data: Any) -> _Points:
     values = {name: column.values for name, column in sample.table.columns.items() if isinstance(column, Numbers)}
     values |= observed.rows.values
     response = sample.response / trials_of(sample, fit.origin.trials)
-    return _Points(
-        values, response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed
-    )
+    return _Points(values, response, np.zeros(len(sample), bool) if sample.observed is None else ~sample.observed)
 
 
 def _draw_fan(

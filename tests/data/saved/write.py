@@ -30,6 +30,10 @@ def fits(rows):
         "composite": sb.fit_quantile("y ~ x + s(u, k=5)", rows, [0.2, 0.6], posterior="composite", method="fast"),
         "fast": sb.fit_quantile("y ~ x + s(u, k=5)", rows, [0.1, 0.8], method="fast", cluster="clinic"),
         "censored": sb.fit_quantile("Surv(time, seen) ~ x + te(u, v, k=4)", rows, 0.3, method="fast", weights="w"),
+        "binomial": sb.fit_mean(
+            "high ~ x + s(u, k=5) + (1 | clinic)", rows.assign(high=rows.y > 13), family="binomial"
+        ),
+        "tweedie": sb.fit_mean("y ~ x + s(u, k=5)", rows, family="tweedie", weights="w"),
         "mean": sb.fit_mean(
             f"y ~ {SHARED} + s(v, by=`blood type`, k=4) + local(dose, bandwidth=8)",
             rows,
@@ -44,7 +48,7 @@ if __name__ == "__main__":
     folder.mkdir()
     training = mixed_rows(300)
     warnings.simplefilter("ignore", sb.FitWarning)  # the chains are short, to keep the files small
-    new = training.head(4).assign(clinic=["c1", "c2", "c3", "unseen"])
+    new = training.head(4).assign(clinic=["c1", "c2", "c3", "unseen"], high=lambda rows: rows.y > 13)
     new.to_parquet(folder / "rows.parquet")
     for name, fit in fits(training).items():
         fit.save(folder / f"{name}.fit")

@@ -56,7 +56,12 @@ def assess(mode: Mode, clusters: np.ndarray | None, random: np.ndarray, slopes: 
         design, mode.coefficients, root, system.groups.inverse, np.exp(2 * mode.log_delta), edf, t_df
     )
     surprise = np.sqrt(from_noise.diagonal() + ((inverse @ system.gram * prior_sds) ** 2).sum(axis=1))
-    return Assessment(posterior, likelihood.family.finished(_pearson(mode) / max(len(design) - float(edf.sum()), 1), effective_df), dfs, surprise)
+    return Assessment(
+        posterior,
+        likelihood.family.finished(_pearson(mode) / max(len(design) - float(edf.sum()), 1), effective_df),
+        dfs,
+        surprise,
+    )
 
 
 def _pearson(mode: Mode) -> float:
