@@ -24,7 +24,7 @@ from semibayes.terms import Formula
 
 _SURPRISING = 0.01  # a p-value
 _FEW_CERTAIN = 0.05
-_CURVE_POWER = 0.5  # REML's 0 flattens weak curves, and the half-Cauchy's 1 bends straight ones
+_CURVE_POWER = 0.75  # REML's 0 flattens weak curves, and the half-Cauchy's 1 bends straight ones
 
 
 def fit_family(
