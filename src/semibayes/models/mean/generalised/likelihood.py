@@ -56,7 +56,8 @@ class FamilyLikelihood:
     def average(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if self._sds is None:
             return function(self.predictor)
-        return sum(mass * function(self.predictor + node * self._sds) for node, mass in zip(_NODES, _MASSES))  # type: ignore[return-value]  # noqa: B905
+        pairs = zip(_NODES, _MASSES, strict=True)
+        return sum((mass * function(self.predictor + node * self._sds) for node, mass in pairs), np.zeros(()))
 
     def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
         design, rows = self.model.design, self.model.rows
