@@ -100,7 +100,8 @@ def test_a_rare_level_gets_a_wider_interval_than_its_sd_implies(data):
 
 @pytest.mark.parametrize(("way", "sign"), [("increasing", 1), ("decreasing", -1)])
 def test_every_draw_of_a_monotone_curve_is_monotone(data, way, sign):
-    fit = sb.fit_mean(f'y ~ x1 + x2 + s(z, monotone="{way}")', data)
+    with pytest.warns(sb.FitWarning, match="contradict the constraint"):
+        fit = sb.fit_mean(f'y ~ x1 + x2 + s(z, monotone="{way}")', data)
     assert (sign * np.diff(fit.draws()["s(z)"]) >= 0).all()
     assert (sign * np.diff(fit.curve("s(z)").estimate) > -1e-12).all()
     assert fit.curve("s(z)", at=data.z).estimate.mean() == pytest.approx(0, abs=1e-9)

@@ -147,7 +147,6 @@ def test_a_chosen_bandwidth_is_never_refused_as_too_small():
     assert_allclose(fit.predict({"z": at}).estimate, np.sin(12 * at), atol=0.06)
 
 
-@pytest.mark.xfail(strict=True, reason="the engine does not yet tell the pilot which bandwidths were given")
 def test_a_given_bandwidth_keeps_the_first_pilot(monkeypatch):
     data, formula = waves(15, 600), "y ~ local(z, bandwidth=0.05)"
     found = sb.fit_mean(formula, data).predict(data)

@@ -3,7 +3,9 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
@@ -18,12 +20,27 @@ class FitWarning(UserWarning):
     """A doubt about a fit."""
 
 
+_HEARD: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+
+
+@contextmanager
+def heard() -> Iterator[list[str]]:
+    """The messages of the warnings issued within it."""
+    token = _HEARD.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _HEARD.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a FitWarning that points at the user's own line."""
     frame: FrameType | None = sys._getframe()
     depth = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, depth = frame.f_back, depth + 1
+    if (messages := _HEARD.get()) is not None:
+        messages.append(message)
     warnings.warn(message, FitWarning, stacklevel=depth)
 
 

@@ -7,7 +7,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from semibayes.api.doubts import constraints_of
+from semibayes.api.first_fit import FirstFit
 from semibayes.api.priors import LinearPrior, covers_splines, linear_prior, smoothing_prior, steepened
+from semibayes.api.refine import refined
+from semibayes.api.selection import selectable
 from semibayes.design import Spec, build
 from semibayes.errors import InputError, listing
 from semibayes.families import Family, Rows
@@ -35,6 +38,7 @@ def fit_family(
     weights: str | None,
     cluster: str | None,
     trials: str | None,
+    select: bool,
 ) -> MeanState:
     labels = _two_labels(formula, data, trials) if family.binary else ()
     sample = family_sample(formula, coded(formula, data, labels), family, weights, cluster, trials)
@@ -42,15 +46,23 @@ def fit_family(
     rows = Rows(sample.response, trials_of(sample, trials), row_weights)
     if not rows.y.any() or (family.binary and (rows.y == rows.trials).all()):
         raise InputError(f"The response {formula.response.label!r} is at one end of its range in every row used.")
-    spec, design = build(formula, sample, covers_splines(prior))
-    linear = linear_prior(prior, spec)
-    design, shrinkage = _with_prior(*_smoothing(prior, spec, design), linear)
-    mode = find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
+
+    def fitted(formula: Formula) -> tuple[Spec, Mode]:
+        spec, design = build(formula, sample, covers_splines(prior))
+        design, shrinkage = _with_prior(*_smoothing(prior, spec, design), linear_prior(prior, spec))
+        if select:
+            spec, design, shrinkage = selectable(spec, design, 1.0)
+        return spec, find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
+
+    spec, mode = fitted(formula)
+    if not mode.certain and (better := refined(spec, sample, _working(mode), prior)):
+        spec, mode = fitted(better)
+    design, linear = mode.likelihood.model.design, linear_prior(prior, spec)
     names = coordinate_names(spec)
     slopes = (spec.linear_map @ design.basis)[formula.intercept :]
     found = assess(mode, sample.clusters, np.arange(design.size) >= len(names), slopes)
     constraints, doubts = constraints_of(spec, found.posterior)
-    gaps = (mode.coefficients - shrinkage.mean)[linear.positions] / found.surprise[linear.positions]
+    gaps = (mode.coefficients - mode.smoothing.mean)[linear.positions] / found.surprise[linear.positions]
     return MeanState(
         spec=spec,
         posterior=make_monotone(found.posterior, constraints),
@@ -58,6 +70,7 @@ def fit_family(
         sample=sample.detached(),
         family=found.family,
         slope_dfs=found.slope_dfs,
+        selection=None if mode.selected is None else mode.selected.selection,
         doubts=(*_mode_doubts(mode, names), *_conflict(gaps, [names[at] for at in linear.positions]), *doubts),
     )
 
@@ -65,6 +78,12 @@ def fit_family(
 def coordinate_names(spec: Spec) -> list[str]:
     """The term of each dense coordinate, up to those of the random intercepts."""
     return [*spec.linear_names, *(curve.name for curve in spec.curves for _ in range(*curve.coordinates))]
+
+
+def _working(mode: Mode) -> FirstFit:
+    likelihood, model = mode.likelihood, mode.likelihood.model
+    weights = np.maximum(likelihood.weights, 1e-100)
+    return FirstFit.of(model.design, mode.coefficients, likelihood.scores / weights, weights / model.rows.weights)
 
 
 def _two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, ...]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from semibayes.api.first_fit import FirstFit
 from semibayes.design import Sample, Spec
 from semibayes.inference.robust import thinned
-from semibayes.inference.roughness import Binned, roughness
+from semibayes.inference.roughness import Binned, local_edfs, roughness
 from semibayes.terms import CurveBlock, Values
 from semibayes.terms.base import Term
 from semibayes.terms.smooth import Smooth
@@ -23,30 +24,28 @@ _MOST_FUNCTIONS, _MOST_COLUMNS = 60, 240  # of a curve, and of all its levels to
 _OLD_SHARE = 0.3  # of the knots stay as they were, for the quantiles and the spread, which may bend elsewhere
 
 
-def adapted(
-    spec: Spec, sample: Sample, coefficients: np.ndarray, residuals: np.ndarray, weights: np.ndarray
-) -> list[Term]:
+def adapted(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarray) -> list[Term]:
     """The curves that a first fit could not follow, each with a new spline."""
     formula = spec.layout.formula
     blocks = {block.name: block for block in spec.layout.of(CurveBlock)}
     terms = [term for term in formula.of(Smooth) if term.adapts(blocks[term.name])]
-    if not terms or not residuals.any():
+    if not terms or not first.residuals.any():
         return []
     some = thinned(len(sample), _MOST_ROWS)
     values = {label: column[some] for label, column in values_of(sample.variables).items()}
-    rows = _Rows(values, residuals[some], weights[some], None if sample.clusters is None else sample.clusters[some])
-    binned = {term: rows.binned(blocks[term.name], coefficients) for term in terms}
-    return [
-        replace(term, spline=_following(blocks[term.name].splines[0], bins))
-        for term, bins in binned.items()
-        if bins.misfit()
-    ]
+    information, clusters = (None if part is None else part[some] for part in (first.information, sample.clusters))
+    rows = _Rows(values, first.residuals[some], information, weights[some], clusters)
+    splines = {
+        term: _following(blocks[term.name], rows.binned(blocks[term.name], first.coefficients)) for term in terms
+    }
+    return [replace(term, spline=spline) for term, spline in splines.items() if spline is not None]
 
 
 @dataclass(frozen=True)
 class _Rows:
     values: Values
     residuals: np.ndarray
+    information: np.ndarray | None
     weights: np.ndarray
     clusters: np.ndarray | None
 
@@ -65,6 +64,8 @@ class _Rows:
 
         totals = np.maximum(sums(information), 1e-300)
         variances = np.maximum(sums(information * self.weights), 1e-300) * np.mean(errors**2)
+        if self.information is not None:  # one rare event must not pass for a bend
+            variances = np.maximum(variances, sums(scores**2))
         if self.clusters is not None:
             together = np.bincount(
                 pd.factorize(self.clusters * np.int64(count * series) + cells // (4 * _BINS))[0], scores
@@ -79,6 +80,8 @@ class _Rows:
 
     def _standardised(self, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Huber's pseudo-residuals, in units of the SD between each row's two knots. Also one over that SD."""
+        if self.information is not None:
+            return self.residuals * np.sqrt(self.information), np.sqrt(self.information)
         sizes = np.abs(self.residuals)
         sizes = np.minimum(sizes, _FAR * sizes.mean())
         means = (np.bincount(spans, sizes) + _PRIOR_ROWS * sizes.mean()) / (np.bincount(spans) + _PRIOR_ROWS)
@@ -87,14 +90,14 @@ class _Rows:
         return (errors - self.weights @ errors / self.weights.sum()) / np.mean(np.abs(errors) < _CLIP), gains
 
 
-def _following(spline: Spline, bins: Binned) -> Spline:
-    """Knots in proportion to the smoother's local degrees of freedom (Silverman's equivalent kernel)."""
+def _following(block: CurveBlock, bins: Binned) -> Spline | None:
+    """Knots in proportion to the smoother's local degrees of freedom, if the curve needs new ones."""
+    spline = block.splines[0]
     nodes = (spline.breaks - spline.breaks[0]) / np.ptp(spline.breaks)
-    logs = roughness(bins, nodes)
+    if (logs := roughness(bins, nodes)) is None:
+        return None
     edges = np.interp(np.arange(bins.x.shape[1] + 1) / _BINS, np.arange(len(nodes)), nodes)
-    widths, variances = np.diff(edges), np.exp(np.interp((edges[1:] + edges[:-1]) / 2, nodes, logs))
-    densities = np.repeat(bins.precisions.mean(axis=0).reshape(-1, _BINS).sum(axis=1) / np.diff(nodes), _BINS)
-    edfs = widths * (variances * densities) ** 0.25 / np.sqrt(8)
+    edfs = local_edfs(bins, nodes, logs)
     most = max(min(_MOST_FUNCTIONS, _MOST_COLUMNS // len(bins.x)), spline.size)
     functions = int(np.clip(_KNOTS_AN_EDF * edfs.sum() + spline.degree, spline.size, most))
     position = np.append(0, np.cumsum((1 - _OLD_SHARE) * edfs / edfs.sum() + _OLD_SHARE / len(edfs)))

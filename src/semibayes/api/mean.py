@@ -8,18 +8,21 @@ import numpy as np
 
 from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.families import coordinate_names, fit_family
+from semibayes.api.first_fit import FirstFit
 from semibayes.api.fits import MeanFit
 from semibayes.api.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
+from semibayes.api.refine import refined
+from semibayes.api.selection import check_selection, selectable
 from semibayes.design import Sample, Spec, build, training_sample
-from semibayes.errors import InputError, warn
+from semibayes.errors import InputError, heard, warn
 from semibayes.families import FAMILIES, Family, family_named
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
 from semibayes.inference.monotone import make_monotone
 from semibayes.inference.records import Belief, LeastSquares, LocalRecord
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
-from semibayes.models.mean.engine import Problem, fit_profile
-from semibayes.models.mean.local.smoother import Covariate
+from semibayes.models.mean.engine import Problem, Profile, fit_profile
+from semibayes.models.mean.local.smoother import Covariate, LocalTerm
 from semibayes.models.mean.posterior import constant_covariance, to_posterior
 from semibayes.models.mean.slopes import Choice, estimate_slopes
 from semibayes.models.mean.system import Observations
@@ -58,6 +61,7 @@ def fit_mean(
     liu: float | None = None,
     weights: str | None = None,
     cluster: str | None = None,
+    select: bool = False,
 ) -> MeanFit:
     """Fit a conditional mean: by profile least squares, or with a prior by Wu's linear Bayes estimator.
 
@@ -86,6 +90,8 @@ def fit_mean(
         The column of sampling weights.
     cluster : str, optional
         A column whose groups of rows may be dependent.
+    select : bool, default False
+        Whether a spike-and-slab prior sorts each term into absent, constant or varying. See `MeanFit.selection`.
 
     Returns
     -------
@@ -99,28 +105,64 @@ def fit_mean(
     parsed, prior = parse(formula), checked_prior(prior)
     _check_arguments(parsed, prior, sigma, liu)
     law = _family(family, trials, parsed, {"sigma": sigma, "restrict": restrict, "liu": liu})
-    with one_blas_thread():
+    check_selection(parsed, prior, select)
+    if select and (sigma, restrict, liu) != (None, None, None):
+        raise InputError("select=True is its own estimator, so it takes no sigma, restrict or liu.")
+    with one_blas_thread(), heard() as early:
         if law is not None:
-            fit = fit_family(parsed, data, law, prior, weights, cluster, trials)
+            fit = fit_family(parsed, data, law, prior, weights, cluster, trials, select)
         else:
             sample = _numeric_sample(parsed, data, weights, cluster)
-            spec, design = build(parsed, sample, covers_splines(prior))
-            slopes = spec.linear_names[parsed.intercept :]
-            restrictions = None if restrict is None else parse_restrictions(restrict, slopes)
-            choice, origin = _choice(spec, sample, prior, liu, restrictions), Origin.of(sample, weights, cluster)
-            fit = _fit(spec, sample, origin, _problem(spec, design, sample, prior, sigma), choice)
-            fit = replace(fit, restrictions=None if restrictions is None else restrictions.text)
+            fit = _least_squares(
+                parsed, sample, Origin.of(sample, weights, cluster), prior, sigma, restrict, liu, select
+            )
             if family is None and ((sample.response == 0) | (sample.response == 1)).all():
                 fit = replace(fit, doubts=(*fit.doubts, _BINARY.format(parsed.response.label)))
     fit = replace(fit, doubts=(*fit.doubts, *_doubts(fit)))
     for doubt in fit.doubts:
         warn(doubt)
-    return MeanFit(fit)
+    return MeanFit(replace(fit, doubts=(*dict.fromkeys(early), *fit.doubts)))
 
 
-def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: Choice) -> MeanState:
+def _least_squares(
+    formula: Formula,
+    sample: Sample,
+    origin: Origin,
+    prior: Prior,
+    sigma: float | None,
+    restrict: str | Sequence[str] | None,
+    liu: float | None,
+    select: bool,
+) -> MeanState:
+    for first in (True, False):
+        spec, design = build(formula, sample, covers_splines(prior))
+        slopes = spec.linear_names[formula.intercept :]
+        restrictions = None if restrict is None else parse_restrictions(restrict, slopes)
+        choice, problem = _choice(spec, sample, prior, liu, restrictions), _problem(spec, design, sample, prior, sigma)
+        if select:  # the slopes are shrunk as the curves are, and so are not profiled
+            spec, design, shrinkage = selectable(spec, design, float(sample.target.std()))
+            problem = replace(problem, design=replace(design, linear=1), shrinkage=shrinkage)
+        profile, terms = fit_profile(problem, _local_covariates(formula, sample, problem.rows.weights))
+        if not (
+            first
+            and (better := refined(spec, sample, FirstFit.of(design, profile.coefficients, profile.residuals), prior))
+        ):
+            break
+        formula = better
+    fit = _state(spec, sample, origin, problem, choice, profile, terms)
+    return replace(fit, restrictions=None if restrictions is None else restrictions.text)
+
+
+def _state(
+    spec: Spec,
+    sample: Sample,
+    origin: Origin,
+    problem: Problem,
+    choice: Choice,
+    profile: Profile,
+    terms: list[LocalTerm],
+) -> MeanState:
     design = problem.design
-    profile, terms = fit_profile(problem, _local_covariates(spec.layout.formula, sample, problem.rows.weights))
     slopes = estimate_slopes(profile, choice)
     linear_rows = spec.linear_map @ design.basis
     pairs = zip(spec.layout.of(LocalBlock), terms, strict=True)
@@ -128,18 +170,19 @@ def _fit(spec: Spec, sample: Sample, origin: Origin, problem: Problem, choice: C
     grids = [curve.columns for curve in spec.curves[len(spec.curves) - len(terms) :]]
     posterior = to_posterior(design, profile, slopes, grids, spec.layout.width)
     constraints, doubts = constraints_of(spec, posterior)
+    constant, dfs = constant_covariance(profile, slopes, linear_rows), slopes.dfs
+    gram, paper = profile.gram, slopes.estimator.mse(profile.paper_covariance, slopes.bias_root)
+    if profile.selection is not None:
+        paper, dfs = constant[1:, 1:], np.full(len(constant) - 1, profile.noise.t_df)
+        gram = profile.noise.variance_used * np.linalg.pinv(paper, hermitian=True)
     return MeanState(
         spec=spec,
         posterior=make_monotone(posterior, constraints),
         origin=origin,
         sample=sample.detached(),
-        slope_dfs=slopes.dfs,
-        least_squares=LeastSquares(
-            profile.noise,
-            profile.gram,
-            constant_covariance(profile, slopes, linear_rows),
-            slopes.estimator.mse(profile.paper_covariance, slopes.bias_root),
-        ),
+        selection=profile.selection,
+        slope_dfs=dfs,
+        least_squares=LeastSquares(profile.noise, gram, constant, paper),
         locals=tuple(
             LocalRecord(term.covariate.name, term.bandwidth.half_width, term.bandwidth.widens, float(edf))
             for term, edf in zip(terms, profile.edf[design.size :], strict=True)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from semibayes.api.doubts import constraints_of, dependent_curves
+from semibayes.api.first_fit import FirstFit
 from semibayes.api.fits import QuantileFit
 from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
 from semibayes.api.refine import refined
 from semibayes.api.selection import check_selection, selectable
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
-from semibayes.errors import InputError, warn
+from semibayes.errors import InputError, heard, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
 from semibayes.inference.monotone import make_monotone
 from semibayes.inference.posterior import Posterior
-from semibayes.inference.priors import Shrinkage
 from semibayes.inference.process import QuantileProcess
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
@@ -99,19 +99,21 @@ def fit_quantile(
     check_selection(terms, prior, select)
     if select and (method == "mcmc" or posterior == "ald" or not borrow):
         raise InputError('select=True needs the pooled posterior and method="fast". Leave the other settings out.')
-    sample = training_sample(terms, data, weights, cluster)
+    with heard() as early:
+        sample = training_sample(terms, data, weights, cluster)
     origin, chains = Origin.of(sample, weights, cluster), settings if method == "mcmc" else None
     with one_blas_thread(), Workers(settings.threads) as workers:
         if posterior == "ald":
             setup = _Setup.of(terms, sample, prior, exact=True)
-            spec, (result, doubts), process = setup.spec, _separate(setup, taus, prior, chains, seed, workers), None
+            spec, process, selection = setup.spec, None, None
+            result, doubts = _separate(setup, taus, prior, chains, seed, workers)
         else:
             # A pooled curve has no one delta for a user's smoothing prior to govern.
             learnt = borrow and prior.smoothing is None
             pooling: Pooling = "full" if posterior == "composite" else "learnt" if learnt else "none"
             setup, pilot = _piloted(terms, sample, prior, pooling, chains, select)
-            spec, pools = setup.spec, pools_of(setup.spec, setup.problem.design, setup.problem.choices)
-            process, doubts = joint_posterior(setup.problem, pilot, pooling, pools, chains, seed, workers)
+            spec, pools = setup.spec, pools_of(setup.spec, setup.problem.design, setup.problem.prior.choices)
+            process, selection, doubts = joint_posterior(setup.problem, pilot, pooling, pools, chains, seed, workers)
             process = setup.restored(process)
             constraints, contradictions = constraints_of(spec, result := marginals(process, taus))
             if constraints:
@@ -119,7 +121,9 @@ def fit_quantile(
             doubts += contradictions
             del pilot
     del setup  # before the rows are copied
-    state = QuantileState(spec=spec, posterior=result, origin=origin, taus=taus, kind=posterior, process=process)
+    state = QuantileState(
+        spec=spec, posterior=result, origin=origin, taus=taus, kind=posterior, process=process, selection=selection
+    )
     doubts += [
         *dependent_curves(spec),
         *_thin_data(taus, sample),
@@ -128,7 +132,7 @@ def fit_quantile(
     ]
     for doubt in doubts:
         warn(doubt)
-    return QuantileFit(replace(state, doubts=tuple(doubts), sample=sample.detached()))
+    return QuantileFit(replace(state, doubts=(*dict.fromkeys(early), *doubts), sample=sample.detached()))
 
 
 @dataclass(frozen=True)
@@ -153,15 +157,13 @@ class _Setup:
         units = Units.of(ties.tamed(target), design.intercept)
         ties = replace(ties, half_widths=ties.half_widths / units.spread) if ties.half_widths.any() else ties
         design, shrinkage = units.shrinkage(prior, spec, design)
-        choices = None
         if select:
-            spec, design, choices = selectable(spec, design)
-            shrinkage = Shrinkage.half_cauchy(design.penalties, 1.0)
+            spec, design, shrinkage = selectable(spec, design, 1.0)
         shrinkage, target = replace(shrinkage, mean=side * shrinkage.mean), units.standardised(target)
         return cls(
             spec,
             units,
-            Problem(design, target, shrinkage, ties, sample.weights, sample.clusters, observed, choices),
+            Problem(design, target, shrinkage, ties, sample.weights, sample.clusters, observed),
             side,
         )
 
@@ -178,9 +180,8 @@ def _piloted(
     check_feasible(setup.problem, pooling, chains)
     pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
     design, found = setup.problem.design, pilot.location
-    first = design.basis @ found.mean[: design.size], found.mean[design.size :], found.residuals
-    if better := refined(setup.spec, sample, *first, knots=prior.smoothing is None):
-        del setup, pilot, design, found, first
+    if better := refined(setup.spec, sample, FirstFit.of(design, found.mean, found.residuals), prior):
+        del setup, pilot, design, found
         setup = _Setup.of(better, sample, prior, select=select)
         pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
     return setup, pilot

@@ -4,37 +4,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from semibayes.api.first_fit import FirstFit
 from semibayes.api.knots import adapted
 from semibayes.design import Sample, Spec
 from semibayes.inference.components import principal_axes
+from semibayes.settings import Prior
 from semibayes.terms import Formula, RandomBlock
 from semibayes.terms.base import Term
 from semibayes.terms.random import RandomIntercept
 from semibayes.terms.training import values_of
 
 
-def refined(
-    spec: Spec, sample: Sample, coefficients: np.ndarray, effects: np.ndarray, residuals: np.ndarray, knots: bool
-) -> Formula | None:
-    """The formula to fit again, or None if the first fit stands. It has raw `coefficients` and eliminated `effects`."""
+def refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formula | None:
+    """The formula to fit again, or None if the first fit stands. A user's prior on the smoothing is for even knots."""
     formula = spec.layout.formula
     weights = np.broadcast_to(1.0, len(sample)) if sample.weights is None else sample.weights
-    changed = adapted(spec, sample, coefficients, residuals, weights) if knots else []
-    changed += _decorrelated(spec, sample, coefficients, effects, residuals, weights)
+    changed = adapted(spec, sample, first, weights) if prior.smoothing is None else []
+    changed += _decorrelated(spec, sample, first, weights)
     if not changed:
         return None
     terms = {term: term for term in formula.terms} | {term: term for term in changed}
     return replace(formula, terms=tuple(terms.values()))
 
 
-def _decorrelated(
-    spec: Spec,
-    sample: Sample,
-    coefficients: np.ndarray,
-    effects: np.ndarray,
-    residuals: np.ndarray,
-    weights: np.ndarray,
-) -> list[Term]:
+def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarray) -> list[Term]:
     """The terms with several effects in a group, turned so that one variance for each component describes them."""
     layout, values, turned = spec.layout, values_of(sample.variables), []
     written = layout.formula.of(RandomIntercept)
@@ -42,7 +35,9 @@ def _decorrelated(
     for block in layout.of(RandomBlock):
         if len(block.loadings) > 1:
             groups, term = block.components(values), terms[block.name]
-            own = groups.times(effects if block.eliminated else coefficients[block.first : block.first + block.size])
+            own = first.effects if block.eliminated else first.coefficients[block.first : block.first + block.size]
+            information = weights if first.information is None else weights * first.information
+            axes = principal_axes(groups, first.residuals + groups.times(own), information)
             assert isinstance(term, RandomIntercept)
-            turned.append(replace(term, loadings=block.loadings @ principal_axes(groups, residuals + own, weights)))
+            turned.append(replace(term, loadings=block.loadings @ axes))
     return list(turned)

@@ -6,6 +6,7 @@ import numpy as np
 
 from semibayes.design import Spec
 from semibayes.errors import InputError
+from semibayes.inference.priors import Shrinkage
 from semibayes.inference.selection import STATES, Choices
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.settings import Prior
@@ -31,9 +32,12 @@ def check_selection(formula: Formula, prior: Prior, select: bool) -> None:
         )
 
 
-def selectable(spec: Spec, design: DesignMatrix) -> tuple[Spec, DesignMatrix, Choices]:
-    """A curve's straight line is a constant effect. So is a varying coefficient's average, and its slope is not."""
-    free = ~design.penalties[:, : design.size].any(axis=0)
+def selectable(spec: Spec, design: DesignMatrix, spread: float) -> tuple[Spec, DesignMatrix, Shrinkage]:
+    """A curve's straight line is a constant effect. So is a varying coefficient's average, and its slope is not.
+
+    Each slab is half-Cauchy, with the scale `spread`.
+    """
+    free = design.penalties[:, : design.size].sum(axis=0) == 0
     variances = design.mean_squares() - (design.gram[0] @ design.basis / len(design)) ** 2
     terms, states, penalties = np.full(design.size, -1), np.full(design.size, _CONSTANT), design.penalties.copy()
     names = [block.name for block in spec.layout.of(LinearBlock)]
@@ -46,7 +50,9 @@ def selectable(spec: Spec, design: DesignMatrix) -> tuple[Spec, DesignMatrix, Ch
         if curve.block.by is not None and not curve.block.levels and curve.penalties:
             sloping = own[free[own]][int(not curve.centred) :]
             states[sloping] = _VARYING
-            penalties[np.ix_(curve.penalties, sloping)] = design.mean_squares()[sloping] / len(curve.penalties)
+            penalties[np.array(curve.penalties)[:, None], sloping] = design.mean_squares()[sloping] / len(
+                curve.penalties
+            )
     if not names:
         raise InputError("select=True needs terms to choose among, but the formula has none.")
     constant = (terms >= 0) & (states == _CONSTANT)
@@ -57,4 +63,6 @@ def selectable(spec: Spec, design: DesignMatrix) -> tuple[Spec, DesignMatrix, Ch
         penalty_names=(*spec.penalty_names, *(f"{names[term]}[constant]" for term in added)),
         penalty_units=np.append(spec.penalty_units, np.ones(len(added))),
     )
-    return spec, replace(design, penalties=np.vstack([penalties, rows])), Choices(tuple(names), terms, states)
+    design = replace(design, penalties=np.vstack([penalties, rows]))
+    prior = replace(Shrinkage.half_cauchy(design.penalties, spread), choices=Choices(tuple(names), terms, states))
+    return spec, design, prior

@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from semibayes.checks.findings import FALSE_ALARMS, Finding, brief, judged
 from semibayes.checks.scores import Evidence
 from semibayes.inference.robust import thinned
+from semibayes.results.groups import components
 from semibayes.terms import CurveBlock, LinearBlock, RandomBlock
 
 _MOST_GROUPS, _MOST_ROWS = 5000, 100_000  # more would only show differences too small to matter
@@ -19,14 +20,14 @@ _TOO_FEW = (
 
 def group_effects(evidence: Evidence) -> list[Finding]:
     """It tests how the fit was made, so new rows have nothing to add."""
-    blocks = evidence.layout.of(RandomBlock) if evidence.observed.training else ()
+    blocks = [block for block in evidence.layout.of(RandomBlock) if evidence.observed.training and block.intercept]
     return [finding for block in blocks for finding in _findings(evidence, block, FALSE_ALARMS / len(blocks))]
 
 
 def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Finding]:
     """Each covariate's group means are added in turn to a mixed model of what the fit leaves to the groups."""
     series = int(np.abs(np.array(evidence.fit.keys.get("tau", [0.5])) - 0.5).argmin())
-    codes, count = evidence.values[block.group], len(block.levels)
+    codes, count = block.codes(evidence.values), len(block.levels)
     rows = np.flatnonzero(np.isin(codes, np.arange(count)[thinned(count, _MOST_GROUPS)]))
     rows = rows[thinned(len(rows), _MOST_ROWS)]
     codes, weights = np.unique(codes[rows], return_inverse=True)[1], evidence.weights[rows]
@@ -74,15 +75,10 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
 
 def _with_effects(evidence: Evidence, block: RandomBlock, series: int) -> np.ndarray:
     """Each row's residual, with its group's effect put back."""
-    posterior = evidence.fit.posterior
-    if block.eliminated:
-        assert posterior.groups is not None
-        effects = posterior.groups.mean[series]
-    else:
-        effects = posterior.mean[series, block.first : block.first + block.size]
+    effects = components(evidence.fit.posterior, block)[0][series].ravel()
     errors = (evidence.observed.sample.response - evidence.estimates[series]) / evidence.scales
     tamed = np.clip(errors, *np.quantile(errors, [_WILD, 1 - _WILD]))
-    return tamed * evidence.scales + effects[evidence.values[block.group]]
+    return tamed * evidence.scales + block.components(evidence.values).times(effects)
 
 
 def _columns(evidence: Evidence, series: int, rows: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from semibayes.inference.population import error_variance
 from semibayes.linalg.rows import RowMatrix
@@ -16,6 +15,7 @@ from semibayes.results.prediction import row_scales, unseen_variance
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
+from semibayes.terms.training import values_of
 
 _MASS_SDS = 2.0  # a quantile this near to a point mass may well lie in it
 _LEAST_MASS, _PEAK = 0.01, 5  # a point mass has this share of the rows, and this many times those of its neighbours
@@ -52,10 +52,10 @@ class Evidence:
     def __init__(self, fit: FitState, observed: Observed) -> None:
         self.fit, self.observed, self.layout = fit, observed, fit.spec.layout
         self.values, self.weights, self.clusters = observed.rows.values, observed.weights, observed.sample.clusters
-        self.grouping = next((block.group for block in self.layout.of(RandomBlock) if block.eliminated), None)
+        self.grouping = next((block for block in self.layout.of(RandomBlock) if block.eliminated), None)
         if self.clusters is None and self.grouping is not None and not observed.training:
             # New rows of one group share the error in its intercept.
-            self.clusters = observed.sample.variables[self.grouping].codes  # type: ignore[union-attr]
+            self.clusters = _numbered([values_of(observed.sample.variables)[label] for label in self.grouping.factors])
         self.estimates, self.sds = self.fitted(ordered=True)
 
     def fitted(self, ordered: bool) -> np.ndarray:
@@ -114,11 +114,12 @@ class Evidence:
         posterior, design = self.fit.posterior, self.design.sums(weights, cells.astype(np.int32), count)
         if posterior.groups is not None and self.grouping is not None:
             # The groups' intercepts make up for much of that error, and for all of the overall intercept's.
-            codes, effects = self.values[self.grouping], np.arange(posterior.groups.mean.shape[1])
-            members = csr_array((weights * (codes >= 0), (cells, np.maximum(codes, 0))), (count, len(effects)))
+            own, effects = self.grouping.groups(self.values), np.arange(posterior.groups.mean.shape[1])
+            made_up = own.cluster_products(weights, np.asarray(cells), posterior.groups.cross(0, effects))
+            made_up = np.pad(made_up, ((0, count - len(made_up)), (0, 0)))
             sds = np.sqrt(posterior.covariance[0].diagonal()).clip(1e-150)
             inverse = np.linalg.pinv(posterior.covariance[0] / np.outer(sds, sds), 1e-10, hermitian=True)
-            design = design + (members @ posterior.groups.cross(0, effects) / sds) @ inverse / sds
+            design = design + (made_up / sds) @ inverse / sds
         return ((design @ posterior.covariance[0]) * design).sum(axis=1)
 
     def _mean_scores(self) -> Scores:
@@ -153,8 +154,8 @@ class Evidence:
         groups, grouping = self.fit.posterior.groups, self.grouping
         if groups is None or grouping is None:
             return 0.0
-        spread, codes = spread_of(self.fit), self.values[grouping]
-        leverage = groups.variance.mean(axis=0)[codes] * (codes >= 0) / (self.scales**2 * error_variance(spread))
+        spread, variances = spread_of(self.fit), grouping.groups(self.values).row_variances(groups.blocks.mean(axis=0))
+        leverage = variances / (self.scales**2 * error_variance(spread))
         stretch = np.sqrt(1 - np.minimum(leverage, 0.9) if self.observed.training else 1 + leverage)
         quantile, median = np.interp([tau, 0.5], spread.levels, spread.errors)
         return (stretch - 1) * self.scales * (quantile - median)
@@ -166,3 +167,8 @@ def _point_masses(response: np.ndarray, ties: Ties) -> np.ndarray:
     beside = np.pad(counts, 1)
     peaks = (counts >= _LEAST_MASS * len(response)) & (counts >= _PEAK * np.maximum(beside[:-2], beside[2:]))
     return (ties.sides != 0) | np.isin(response, distinct[peaks])
+
+
+def _numbered(codes: list[np.ndarray]) -> np.ndarray:
+    """Each row's combination of these."""
+    return np.unique(codes, axis=1, return_inverse=True)[1].ravel()

@@ -104,10 +104,15 @@ def _block_length(correlation: float, rows: int, run: float) -> int:
 
 def _advice(evidence: Evidence, name: str, order: np.ndarray | slice, length: int) -> str:
     rows, group = len(evidence.observed), evidence.grouping
-    if group is not None and evidence.clusters is None and len(_run_starts(evidence.values[group][order])) <= rows / 2:
+    if (
+        group is not None
+        and evidence.clusters is None
+        and len(_run_starts(group.codes(evidence.values)[order])) <= rows / 2
+    ):
         return (
-            f"Within the groups of {group}, residuals are correlated in the {name}, which one intercept for each does "
-            f"not allow for, so the intervals are too narrow. Keep the term, and also name {group} as the cluster."
+            f"Within the groups of {group.group}, residuals are correlated in the {name}, which {group.name} does "
+            "not allow for, so the intervals are too narrow. "
+            f"Keep the term, and also name {group.factors[0]} as the cluster."
         )
     return (
         f"Residuals are correlated in the {name}, so the intervals are too narrow. Unless a trend or a season is "

@@ -9,6 +9,7 @@ import pandas as pd
 
 from semibayes.design.sample import offset_of
 from semibayes.errors import InputError, listing, warn
+from semibayes.formula import Variable
 from semibayes.linalg.groups import NO_GROUPS, Groups
 from semibayes.linalg.rows import RowMatrix
 from semibayes.linalg.workers import over_rows
@@ -43,6 +44,7 @@ class Layout:
     blocks: tuple[Block, ...]
     width: int
     durations: tuple[str, ...] = ()  # the columns that held them
+    new_groups: bool = False  # every new row is of a group that was never seen, and need not name it
 
     def of(self, kind: type[Kind]) -> list[Kind]:
         return [block for block in self.blocks if isinstance(block, kind)]
@@ -51,6 +53,11 @@ class Layout:
     def closed_factors(self) -> set[str]:
         """Those whose new levels cannot be predicted."""
         return {label for block in self.blocks for label in block.closed_factors()}
+
+    @property
+    def groupings(self) -> set[str]:
+        """The factors that serve only to say which group a row is in."""
+        return set(self.levels) - self.closed_factors
 
     def groups(self, values: Values) -> Groups:
         return next(filter(None, (block.groups(values) for block in self.blocks)), NO_GROUPS)
@@ -75,7 +82,7 @@ class Layout:
 
     def select(self, data: Any, outcomes: bool = False) -> Table:
         """The columns that a prediction needs, typed as they were in training."""
-        variables = self.formula.predictors + (self.formula.outcomes if outcomes else ())
+        variables = self._needed + (self.formula.outcomes if outcomes else ())
         table = select_for(data, variables, self.levels)
         return Table({name: self.on_clock(name, column) for name, column in table.columns.items()}, table.index)
 
@@ -83,8 +90,10 @@ class Layout:
         """Code a selected table as the training rows were, and say where a curve has to be continued."""
         complete = ~missing_rows(table)
         kept = table if complete.all() else table.take(np.flatnonzero(complete))
-        variables = {variable.label: evaluate(variable, kept) for variable in self.formula.predictors}
+        variables = {variable.label: evaluate(variable, kept) for variable in self._needed}
         values = {label: self._coded(label, column) for label, column in variables.items()}
+        if self.new_groups:
+            values |= {label: np.full(len(kept), -1, np.int32) for label in self.groupings}
         beyond = self.warn_beyond(self.blocks, values)
         for block in self.blocks:
             if count := np.count_nonzero(block.unsupported(values) & ~beyond):
@@ -128,6 +137,11 @@ class Layout:
             was, now = ("dates or times", "does not") if name in self.zones else ("no dates or times", "does")
             raise InputError(f"The column {name!r} held {was} when the model was fitted, but here it {now}.")
         return zones.on_clock(name, column, self.zones.get(name)) if isinstance(column, Times) else column
+
+    @property
+    def _needed(self) -> tuple[Variable, ...]:
+        spared = self.groupings if self.new_groups else ()
+        return tuple(variable for variable in self.formula.predictors if variable.label not in spared)
 
     def _coded(self, label: str, column: Column) -> np.ndarray:
         if label not in self.levels:

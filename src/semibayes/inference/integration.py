@@ -1,9 +1,12 @@
 """Smoothing parameters integrated out, by expectation propagation with a normal site for each coordinate."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
+from semibayes.inference.newton import Likelihood, Solution, solve
 from semibayes.inference.priors import Shrinkage
-from semibayes.inference.selection import Choices
+from semibayes.inference.selection import Selection
 from semibayes.linalg.precision import Precision
 
 _NODES = np.linspace(-1, 1, 31)[:, None]
@@ -11,6 +14,7 @@ _RANGE = 9.0  # the nodes reach this far in log delta, and crowd towards its pos
 _NARROWEST = 0.01
 _LONGEST_STEP = 1.0  # in a site's log SD: all the sites move at once, each as if the others stood still
 _SPIKE = 1e-5  # of the slab's scale: a delta that is as good as zero
+_MOST_STEPS = 60
 _RANK = 2  # a term's mean moves with its delta in hardly more directions than this
 
 
@@ -20,15 +24,16 @@ class IntegratedShrinkage:
     With its site taken out, the posterior says of each coordinate what the data and the other terms do. Each delta's
     posterior follows from that by quadrature, and the site is reset to give the coordinate its mean over delta.
 
-    With `choices`, which have an entry for each coordinate, those deltas are half-Cauchy or else zero.
+    The deltas of the prior's `choices` are half-Cauchy or else zero.
     """
 
-    def __init__(self, prior: Shrinkage, log_delta: np.ndarray, choices: Choices | None = None) -> None:
+    def __init__(self, prior: Shrinkage, log_delta: np.ndarray) -> None:
         self._prior, self.mean = prior, prior.mean
         self._owners, self._used = np.nonzero(prior.penalties)  # an entry for each delta and each of its coordinates
         self._starts = np.flatnonzero(np.diff(self._owners, prepend=-1))
         self._penalties, self._sharing = prior.penalties[self._owners, self._used], np.count_nonzero(prior.penalties, 0)
-        self._choices = choices and choices.take(self._used[self._starts])
+        self._choices = prior.choices and prior.choices.take(self._used[self._starts])
+        self.selection: Selection | None = None
         #: The posterior mean and SD of each log delta.
         self.centres, self.widths = log_delta, np.ones(len(log_delta))
         self.start = -0.5 * np.log(np.where(self._sharing > 0, prior.precision(log_delta), 1))
@@ -59,7 +64,8 @@ class IntegratedShrinkage:
         self.widths = np.clip(spread, np.maximum(self.widths / 2, _NARROWEST), 1.0)
         if self._choices is not None:
             scales = self._prior.cauchy_scale
-            self.probabilities, slab = self._choices.posterior(logs.max(axis=0) + np.log(totals / (np.pi / 2 * scales)))
+            shares, slab = self._choices.posterior(logs.max(axis=0) + np.log(totals / (np.pi / 2 * scales)))
+            self.selection = Selection(self._choices.names, shares)
             spike = np.minimum(np.log(_SPIKE * scales), self._nodes[0])
             self._nodes, self._weights = np.vstack([spike, self._nodes]), np.vstack([1 - slab, slab * self._weights])
             lam = np.vstack([lam[0] + self._penalties * np.exp(-2 * spike)[owners], lam])
@@ -79,10 +85,27 @@ class IntegratedShrinkage:
             sds = np.sqrt(posterior.variances[self._used[span]])
             leading = np.linalg.svd(departures * sds, full_matrices=False)[0][:, :_RANK]
             pushes[self._used[span], _RANK * index : _RANK * index + leading.shape[1]] = departures.T @ leading
-        return posterior.covariance @ pushes
+        return posterior.solve(pushes)
 
     def log_delta_quantiles(self, levels: np.ndarray) -> np.ndarray:
         """(delta, level)"""
         below = self._weights.cumsum(axis=0) - self._weights / 2
         found = [np.interp(levels, shares, nodes) for shares, nodes in zip(below.T, self._nodes.T, strict=True)]
         return np.reshape(found, (len(found), len(levels)))
+
+
+@dataclass(frozen=True)
+class Selected:
+    selection: Selection
+    uncertainty: np.ndarray  # (coordinate, any): a root of what not knowing the deltas adds to the covariance
+
+
+def with_selection(likelihood: Likelihood, prior: Shrinkage, mode: Solution) -> tuple[Solution, Selected | None]:
+    """On from the smoothing's mode, where the likelihood stands, to its average, if the prior has choices."""
+    if prior.choices is None:
+        return mode, None
+    sites = IntegratedShrinkage(prior, mode.log_delta)
+    found = solve(likelihood, sites, mode.mean, sites.start, _MOST_STEPS)
+    assert sites.selection is not None
+    selected = Selected(sites.selection, sites.smoothing_uncertainty(found.precision))
+    return replace(found, log_delta=sites.log_delta_quantiles(np.array([0.5]))[:, 0]), selected

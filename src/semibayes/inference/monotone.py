@@ -4,7 +4,7 @@ They follow by their regression on the curve in the posterior, and so make up fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,34 +19,31 @@ _FLAT_DRAWS = 2000  # a curve is contradicted if it falls further than any of so
 
 @dataclass(frozen=True)
 class Constraint:
-    """`size` raw coefficients from `first` on must rise, or with a `sign` of -1 fall."""
+    """The raw coefficients from `first` on must rise, or with a `sign` of -1 fall."""
 
     first: int
-    size: int
     sign: int
-    weights: np.ndarray = field(
-        default_factory=lambda: np.ones(1)
-    )  # the rows under each one's function, so that a centred curve stays centred
+    weights: np.ndarray  # the rows under each one's function, so that a centred curve stays centred
 
     @classmethod
     def of(cls, columns: slice, sign: int, weights: np.ndarray) -> "Constraint":
-        return cls(columns.start, len(weights), sign, weights + 1e-12 * weights.max())
+        return cls(columns.start, sign, weights + 1e-12 * weights.max())
 
     @property
     def columns(self) -> slice:
-        return slice(self.first, self.first + self.size)
+        return slice(self.first, self.first + len(self.weights))
 
     def ordered(self, rows: np.ndarray) -> np.ndarray:
         """The weighted isotonic regression of each row of the curve's coefficients."""
         from scipy.optimize import isotonic_regression
 
         # Lifted each above the last, the rows cannot pool with one another, and one call serves them all.
-        rows, weights = self.sign * rows, np.tile(np.broadcast_to(self.weights, self.size), len(rows))
+        rows, weights = self.sign * rows, np.tile(self.weights, len(rows))
         lift = np.cumsum(np.ptp(rows, axis=1, keepdims=True), axis=0) - rows.max(axis=1, keepdims=True)
         return self.sign * (isotonic_regression((rows + lift).ravel(), weights=weights).x.reshape(rows.shape) - lift)
 
     def widened(self, rows: np.ndarray) -> np.ndarray:
-        """Ordering narrows the draws where a curve is flat, but not its bias there, so they first gain what they lose."""
+        """Ordering narrows the draws where a curve is flat, but not its bias, so they first gain what they lose."""
         before, after = (np.sum(some.var(axis=0) * self.weights) for some in (rows, self.ordered(rows)))
         widening = _MOST_WIDENING if before >= _MOST_WIDENING**2 * after else np.sqrt(before / after)
         return rows + (widening - 1) * (rows - rows.mean(axis=0))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semibayes.inference.selection import Choices
 from semibayes.linalg.precision import Precision
 
 _LONGEST_STEP = 1.5  # in log delta: the update is a local one, and overshoots from afar
@@ -23,6 +24,7 @@ class Shrinkage:
     power: np.ndarray
     rate: np.ndarray
     cauchy_scale: np.ndarray
+    choices: Choices | None = None  # of the coordinates whose deltas may also be zero
 
     @classmethod
     def half_cauchy(cls, penalties: np.ndarray, cauchy_scale: float | np.ndarray) -> "Shrinkage":

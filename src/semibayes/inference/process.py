@@ -9,7 +9,6 @@ from scipy.special import logit, ndtri
 
 from semibayes.inference.monotone import Constraint, projected
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
-from semibayes.inference.selection import Selection
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.groups import block_products
 from semibayes.linalg.roots import normal_draws
@@ -63,7 +62,6 @@ class QuantileProcess:
     follow_up: FollowUp | None = None
     t_df: float | None = None
     chains: Chains | None = None
-    selection: Selection | None = None
     groups: SharedEffects | None = None
     spread: Spread | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)  # point masses of the response, beyond which no quantile lies

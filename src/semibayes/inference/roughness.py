@@ -13,8 +13,11 @@ from semibayes.linalg.jit import kernel
 
 _MISFIT = 4.0  # SDs: chance takes some stretch of a right curve's residuals so far in about one fit in 100
 _STEP_SCALE = 2.0  # of the prior, from one node to the next
-_MOVES = (4.0, 2.0, 1.0, 0.5)  # of the search, in the log variance
-_SWEEPS = 3
+_MANY_EDF = 10.0  # a curve that needs so many may be rough throughout for the sake of one bend, and leave no misfit
+_CLEAR_GAIN = 6.0  # in the log posterior, over a level variance
+_HIGHEST = 45.0  # above the least log variance, a walk passes through every bin
+_STARTS = range(0, 40, 5)  # likewise: from a smooth walk, small moves would miss quick waves
+_LEVEL_MOVES, _MOVES = np.array([2.0, 1.0]), np.array([12.0, 6.0, 3.0, 3.0, 1.5, 0.75])
 
 
 @dataclass(frozen=True)
@@ -37,23 +40,64 @@ class Binned:
         return False
 
 
-def roughness(bins: Binned, nodes: np.ndarray) -> np.ndarray:
-    """The posterior mode of the walk's log variance at `nodes`, which run from 0 to 1."""
-    heights = bins.fitted + bins.residuals
+def roughness(bins: Binned, nodes: np.ndarray) -> np.ndarray | None:
+    """The mode of the walk's log variance at `nodes`, between which the bins lie evenly. None if it may as well be level."""
+    heights, least = bins.fitted + bins.residuals, -np.log(bins.precisions.sum())  # so smooth a walk is straight
+    logs, misfit = np.full(len(nodes), least), bins.misfit()
+    logs += max(_STARTS, key=lambda rise: _log_posterior(bins.x, heights, bins.precisions, logs + rise))
+    level = _climb(bins.x, heights, bins.precisions, logs, least, np.ones((1, len(nodes))), _LEVEL_MOVES)
+    if not misfit and local_edfs(bins, nodes, logs).sum() < _MANY_EDF:
+        return None
+    ways = np.vstack([np.eye(len(nodes)), np.tri(len(nodes)), 1 - np.tri(len(nodes))[:-1]])
+    varying = _climb(bins.x, heights, bins.precisions, logs, least, ways, _MOVES)
+    return logs if misfit or varying - level > _CLEAR_GAIN else None
 
-    def score(logs: np.ndarray) -> float:
-        variances = np.exp(np.interp(bins.x, nodes, logs))
-        return _evidence(bins.x, heights, bins.precisions, variances) - np.abs(np.diff(logs)).sum() / _STEP_SCALE
 
-    least = -np.log(bins.precisions.sum())  # so smooth a walk is as good as straight
-    logs = max((np.full(len(nodes), least + rise) for rise in range(40)), key=score)
-    best, count = score(logs), len(nodes)
-    ways = np.vstack([np.eye(count), np.tri(count), 1 - np.tri(count)[:-1]])
-    for size in np.repeat(_MOVES, _SWEEPS):
-        for move in (*(size * ways), *(-size * ways)):
-            if (found := score(trial := np.maximum(logs + move, least))) > best:
-                best, logs = found, trial
-    return logs
+def local_edfs(bins: Binned, nodes: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """The smoother's degrees of freedom in each bin, by Silverman's equivalent kernel."""
+    count, gaps = bins.x.shape[1] // (len(nodes) - 1), np.diff(nodes)
+    densities = bins.precisions.mean(axis=0).reshape(-1, count).sum(axis=1) / gaps
+    logs = logs[:-1, None] + np.outer(np.diff(logs), (np.arange(count) + 0.5) / count)
+    return (gaps[:, None] / count * (np.exp(logs) * densities[:, None]) ** 0.25).ravel() / np.sqrt(8)
+
+
+@kernel
+def _climb(
+    x: np.ndarray,
+    heights: np.ndarray,
+    precisions: np.ndarray,
+    logs: np.ndarray,
+    least: float,
+    ways: np.ndarray,
+    moves: np.ndarray,
+) -> float:
+    """Move `logs` along each of the ways, while that raises the log posterior. Returns its height."""
+    best, trial = _log_posterior(x, heights, precisions, logs), logs.copy()
+    for move in moves:
+        for way in range(len(ways)):
+            for step in (move, -move):
+                while True:
+                    for node in range(len(logs)):
+                        trial[node] = min(max(logs[node] + step * ways[way, node], least), least + _HIGHEST)
+                    found = _log_posterior(x, heights, precisions, trial)
+                    if not found > best:
+                        break
+                    best = found
+                    for node in range(len(logs)):
+                        logs[node] = trial[node]
+    return best
+
+
+@kernel
+def _log_posterior(x: np.ndarray, heights: np.ndarray, precisions: np.ndarray, logs: np.ndarray) -> float:
+    count, variances, prior = x.shape[1] // (len(logs) - 1), np.empty(x.shape[1]), 0.0
+    for node in range(len(logs) - 1):
+        rise = logs[node + 1] - logs[node]
+        variance, ratio = math.exp(logs[node] + rise / count / 2), math.exp(rise / count)
+        for index in range(node * count, (node + 1) * count):
+            variances[index], variance = variance, variance * ratio
+        prior -= abs(rise) / _STEP_SCALE
+    return prior + _evidence(x, heights, precisions, variances)
 
 
 @kernel
@@ -66,7 +110,7 @@ def _evidence(x: np.ndarray, heights: np.ndarray, precisions: np.ndarray, varian
             if precisions[series, index] <= 0:
                 continue
             y, noise = heights[series, index], 1 / precisions[series, index]
-            gap, walk = x[series, index] - x[series, last], (variances[series, index] + variances[series, last]) / 2
+            gap, walk = x[series, index] - x[series, last], (variances[index] + variances[last]) / 2
             if seen == 0:
                 level, p00 = y, noise
             elif seen == 1:

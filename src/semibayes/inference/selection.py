@@ -22,7 +22,9 @@ class Choices:
     states: np.ndarray  # positions in STATES
 
     def take(self, entries: np.ndarray) -> "Choices":
-        return replace(self, terms=self.terms[entries], states=self.states[entries])
+        """Any beyond the last, such as groups' effects, are always in."""
+        terms = np.where(entries < len(self.terms), self.terms.take(entries, mode="clip"), -1)
+        return replace(self, terms=terms, states=self.states.take(entries, mode="clip"))
 
     def posterior(self, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From each entry's log Bayes factor against zero: (term, STATES), and each entry's chance of being in.

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from semibayes.errors import InputError
 from semibayes.plots import panels
 from semibayes.plots.panels import BLUE, Panel
-from semibayes.results.coefficients import coefficients, random_effects
+from semibayes.results.coefficients import coefficients
+from semibayes.results.groups import random_effects
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 from semibayes.terms import RandomBlock
@@ -38,10 +39,11 @@ def coefficient_panels(fit: FitState, terms: str | Iterable[str] | None = None, 
 def group_panels(fit: FitState, level: float = 0.95, tau: Any = None) -> list[Panel]:
     """At the middle quantile, unless `tau` names others."""
     table, chosen = random_effects(fit, level), panels.chosen_quantiles(fit, tau)
-    meaning, found = f"intercept, with {100 * level:g}% interval", []
-    for block in fit.spec.layout.of(RandomBlock):
+    found = []
+    for block, effect in ((one, name) for one in fit.spec.layout.of(RandomBlock) for name in one.effects):
+        meaning = f"{'intercept' if effect == 'Intercept' else f'slope of {effect}'}, with {100 * level:g}% interval"
         for index in [chosen[len(chosen) // 2]] if tau is None else chosen:
-            own = table[table["term"] == block.name]
+            own = table[(table["term"] == block.name) & (table.get("effect", effect) == effect)]
             own = own if not isinstance(fit, QuantileState) else own[own["tau"] == fit.taus[index]]
             own, title = own.set_index("group").sort_values("estimate"), panels.titled(block.name, fit, index)
             if len(own) <= _NAMES_IN_A_PANEL:

@@ -21,7 +21,7 @@ from semibayes.results.prediction import inverse_of, on_response_scale, predicti
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice, check_level
 from semibayes.tables import Numbers, Table
-from semibayes.terms import CurveBlock, RandomBlock, Values
+from semibayes.terms import CurveBlock, Values
 from semibayes.terms.values import evaluate, numbers
 
 _GRID_POINTS = 201
@@ -69,12 +69,12 @@ def fan_panels(
         outcome, inverse = outcome.partition("(")[2][:-1], inverse_of(response)
     parts = {"": rows}
     if by is not None:
-        groups = {block.group for block in layout.of(RandomBlock)}
+        groups = layout.groupings
         check_choice("by", by, [label for label in layout.levels if label not in groups])
         codes = rows.values[by]
         parts = {f"{by} = {layout.levels[by][code]}": rows.take(codes == code) for code in np.unique(codes)}
     series = panels.quantile_series(fit, tau)
-    varying = set(map(_axis_of, layout.formula.predictors)) - {by, *(block.group for block in layout.of(RandomBlock))}
+    varying = set(map(_axis_of, layout.formula.predictors)) - {by, *layout.groupings}
     outcome += ", adjusted" if len(varying) > 1 and not (fit.family and fit.family.binary) else ""
     outcome += "" if fit.origin.trials is None else f" / {fit.origin.trials}"
     return [
@@ -120,7 +120,7 @@ def _draw_fan(
 def _predicted(fit: FitState, values: Values, level: float) -> np.ndarray:
     """(column, tau, row), for the population and not for any one group."""
     layout, count = fit.spec.layout, len(next(iter(values.values())))
-    values = values | {block.group: np.full(count, -1, np.int32) for block in layout.of(RandomBlock)}
+    values = values | {label: np.full(count, -1, np.int32) for label in layout.groupings}
     offset = offset_of(layout.formula, {label: Numbers(column) for label, column in values.items()})
     new = NewRows(pd.RangeIndex(count), np.ones(count, bool), values, offset)
     found = predictions(fit, new, level)

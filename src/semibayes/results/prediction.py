@@ -139,17 +139,19 @@ def row_stretches(spec: Spec, spread: Spread, rows: RowMatrix, values: Values) -
     """How much wider a new group's rows lie than a shift of each group would have them. It is 1 for a known group."""
     if spread.log_stretch is None:
         return np.ones(len(rows))
-    new = next(values[block.group] < 0 for block in spec.layout.of(RandomBlock) if block.eliminated)
+    new = next(block.codes(values) < 0 for block in spec.layout.of(RandomBlock) if block.eliminated)
     return np.exp(new * np.clip(rows.times(spread.log_stretch), *spread.stretch_limits))
 
 
 def unseen_variance(spec: Spec, posterior: Posterior, values: Values) -> np.ndarray:
-    """For each row, the variance between groups, summed over the random intercepts that never saw its group."""
-    variances = np.median(posterior.delta2, axis=0)
-    return np.sum(
-        [variances[spec.penalty_names.index(b.name)] * (values[b.group] < 0) for b in spec.layout.of(RandomBlock)],
-        axis=0,
-    )
+    """For each row, the variance between groups, summed over the random terms that never saw its group."""
+    variances = dict(zip(spec.penalty_names, np.median(posterior.delta2, axis=0), strict=True))
+    parts = [
+        variances[name] * column**2 * (block.codes(values) < 0)
+        for block in spec.layout.of(RandomBlock)
+        for name, column in zip(block.penalty_names, block.columns(values), strict=True)
+    ]
+    return np.sum(parts, axis=0)
 
 
 def mixed_quantiles(spread: Spread, probabilities: np.ndarray, scales: np.ndarray, between: np.ndarray) -> np.ndarray:

@@ -68,8 +68,9 @@ def _residual_spread(fit: MeanState) -> Spread:
     spread = replace(spread, errors=_next_error(errors, weights, spread.levels, residual_df))
     if (groups := fit.posterior.groups) is None:
         return spread
-    codes = fit.spec.layout.groups(rows.values).codes
-    return with_population(spread, design, codes, weights, plain, (groups.mean[0], groups.variance[0]))
+    return with_population(
+        spread, design, fit.spec.layout.groups(rows.values), weights, plain, (groups.mean[0], groups.variance[0])
+    )
 
 
 def _next_error(errors: np.ndarray, weights: np.ndarray, levels: np.ndarray, residual_df: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from semibayes.families import Family
 from semibayes.inference.posterior import Posterior
 from semibayes.inference.process import QuantileProcess
 from semibayes.inference.records import BayesRecord, LeastSquares, LocalRecord, Noise, TestRecord
+from semibayes.inference.selection import Selection
 from semibayes.results.outcomes import coded, family_sample
 from semibayes.settings import checked_taus
 
@@ -53,6 +54,7 @@ class FitState(ABC):
     posterior: Posterior
     origin: Origin
     family: Family | None = None  # if there is one, the posterior is on its link's scale
+    selection: Selection | None = None
     doubts: tuple[str, ...] = ()  # the warnings that fitting drew
     sample: Sample | None = None  # the training rows, in memory only
     cache: dict[str, Any] = field(default_factory=dict, init=False)  # of what is worked out on first use

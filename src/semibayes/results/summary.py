@@ -8,8 +8,10 @@ import pandas as pd
 from semibayes.families import Family
 from semibayes.results.coefficients import coefficients
 from semibayes.results.estimates import combine
+from semibayes.results.groups import variance_components
 from semibayes.results.mean_tables import BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout, to_precision
+from semibayes.results.selection import selection
 from semibayes.results.state import FitState, MeanState, QuantileState
 from semibayes.terms import Curve, RandomBlock
 
@@ -114,13 +116,11 @@ def _estimate_tables(fit: FitState, level: float) -> list[tuple[str, pd.DataFram
             tables.append(_ratio_table(coef.iloc[1:], fit.family))
     tables += [_curve_table(fit, curve, level) for curve in fit.spec.curves]
     if fit.spec.layout.of(RandomBlock):
-        rows = [
-            {"term": block.name, **{name: key[index] for name, key in fit.keys.items()}, "groups": len(block.levels)}
-            | {"SD between groups": np.sqrt(delta2[fit.spec.penalty_names.index(block.name)])}
-            for block in fit.spec.layout.of(RandomBlock)
-            for index, delta2 in enumerate(fit.posterior.delta2)
-        ]
-        tables.append(("Random intercepts", pd.DataFrame(rows)))
+        table = variance_components(fit).rename(columns={"sd": "SD between groups"})
+        sloped = any(block.slopes for block in fit.spec.layout.of(RandomBlock))
+        tables.append(("Random effects", table) if sloped else ("Random intercepts", table.drop(columns="effect")))
+    if fit.selection is not None:
+        tables.append(("Probability that each term is", selection(fit)))
     return tables
 
 

@@ -12,6 +12,7 @@ from semibayes.inference.monotone import Constraint
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Joint, Posterior, Spread
 from semibayes.inference.process import DELTA_LEVELS, Chains, FollowUp, QuantileProcess, SharedEffects
 from semibayes.inference.records import BayesRecord, Belief, LeastSquares, LocalRecord, Noise, Risk, TestRecord
+from semibayes.inference.selection import STATES, Selection
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
 from semibayes.storage.fields import Reader, Section
 from semibayes.terms import KINDS, Curve, CurveBlock, RandomBlock, parse
@@ -56,7 +57,7 @@ _PROCESS = Section(
     ),
     spread=_SPREAD,
     bounds=tuple,
-    constraints=[Section(Constraint, first=int, size=int, sign=int)],
+    constraints=[Section(Constraint, first=int, sign=int, weights=np.ndarray)],
 )
 _POSTERIOR = Section(
     Posterior,
@@ -79,6 +80,7 @@ _POSTERIOR = Section(
     joint=Section(Joint, correlation="series series", own="series column own", shared="series column shared"),
     spread=_SPREAD,
 )
+_SELECTION = Section(Selection, names=tuple, probabilities="selected state")
 _RISK = Section(Risk, profile="slope slope", bayes="slope slope")
 _MODELS = {
     "quantile": Section(QuantileState, taus=tuple, kind=str, process=_PROCESS),
@@ -115,6 +117,7 @@ def document(fit: FitState) -> dict[str, Any]:
         "design": _design_document(fit.spec),
         "origin": _ORIGIN.write(fit.origin),
         "doubts": fit.doubts,
+        "selection": _SELECTION.write(fit.selection),
         "posterior": None if own.get("process") else _POSTERIOR.write(fit.posterior),
         model: own,
     }
@@ -125,10 +128,11 @@ def state(document: dict[str, Any]) -> FitState:
     reader, model = Reader(), document["model"]
     spec = _spec(document["design"], reader)
     reader.expect(series=len(document["quantile"]["taus"]) if model == "quantile" else 1, test=3)
-    reader.expect(one=1, rank=len(DELTA_LEVELS))
+    reader.expect(one=1, rank=len(DELTA_LEVELS), state=len(STATES))
     origin = _ORIGIN.read(document["origin"], reader, "origin")
     posterior = _POSTERIOR.read(document["posterior"], reader, "posterior")
     common = {"spec": spec, "posterior": posterior, "origin": origin, "doubts": document["doubts"]}
+    common["selection"] = _SELECTION.read(document["selection"], reader, "selection")
     fit = _MODELS[model].read(document[model], reader, model, **common)
     if posterior is None:
         fit = replace(fit, posterior=(posterior := fit.process.at(fit.taus)))
@@ -184,7 +188,9 @@ def _spec(design: dict[str, Any], reader: Reader) -> Spec:
     reader.expect(column=width, linear=len(names), slope=len(names) - formula.intercept, penalty=len(penalties))
     for block in layout.of(RandomBlock):
         if block.eliminated:
-            reader.expect(group=len(block.levels), slot=1, effect=len(block.levels))
+            reader.expect(
+                group=len(block.levels), slot=len(block.effects), effect=len(block.levels) * len(block.effects)
+            )
     curves = tuple(_curve(record, {b.name: b for b in layout.of(CurveBlock)}, reader) for record in design["curves"])
     linear_map = reader.array(design["linear_map"], "linear column", "design.linear_map")
     units = reader.array(design["penalty_units"], "penalty", "design.penalty_units")

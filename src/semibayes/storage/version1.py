@@ -17,7 +17,7 @@ def migrated(tree: dict[str, Any]) -> dict[str, Any]:
         posterior["spread"] |= {"log_stretch": None, "stretch_limits": (0.0, 0.0)}
     common = {"origin": fit["origin"] | {"labels": (), "trials": None}, "doubts": fit["doubts"], "posterior": posterior}
     own = fit | {"process": None, "family": None, "least_squares": fit}
-    return {"model": model, "design": _design(fit["spec"]), model: own} | common
+    return {"model": model, "design": _design(fit["spec"]), "selection": None, model: own} | common
 
 
 def _plain(node: Any) -> Any:
@@ -58,7 +58,7 @@ def _design(spec: dict[str, Any]) -> dict[str, Any]:
         blocks.append(block | {"kind": "smooth", "monotone": monotone[block["name"]], "support": None})
     for block in layout["random"]:
         placed = {"first": block["first"] or 0, "eliminated": block["first"] is None}
-        blocks.append({"kind": "random", "name": block["name"], "group": block["group"]} | placed)
+        blocks.append({"kind": "random", "name": block["name"], "factors": (block["group"],)} | placed)
     blocks += [block | {"kind": "local", "support": None} for block in layout["locals"]]
     for block, size in zip(blocks, _sizes(spec), strict=True):
         block["size"] = size

@@ -8,6 +8,7 @@ import numpy as np
 from semibayes.errors import InputError, listing
 from semibayes.inference.priors import Shrinkage
 from semibayes.inference.records import Noise
+from semibayes.inference.selection import Selection
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.roots import covariance_root
 from semibayes.models.mean.estimators import solve_scaled
@@ -73,6 +74,8 @@ class Profile:
     noise: Noise
     delta2: np.ndarray
     edf: np.ndarray
+    residuals: np.ndarray
+    selection: Selection | None = None
 
     @property
     def beta(self) -> np.ndarray:
@@ -98,7 +101,7 @@ class _Fitted:
     log_delta: np.ndarray
     inflation: np.ndarray
     kept: np.ndarray | None = None
-    squared_bias: np.ndarray | float = 0.0  # of the `local()` curves
+    squared_bias: np.ndarray | float = 0.0  # of the `local()` curves, or from not knowing which terms are in
 
 
 def fit_profile(
@@ -117,20 +120,26 @@ def fit_profile(
 def _fit_penalised(problem: Problem) -> Profile:
     design, rows = problem.design, problem.rows
     curvature = design.curvature(rows.weights if rows.weighted else None)
-    ridge, log_delta, inflation = np.zeros(design.size), np.empty(0), np.ones(design.size)
+    ridge, log_delta, inflation, selected = np.zeros(design.size), np.empty(0), np.ones(design.size), None
     if len(problem.shrinkage.penalties) or problem.shrinkage.fixed.any():
         chosen = choose_smoothing(design, curvature, rows, problem.shrinkage)
-        ridge, log_delta, inflation = chosen.ridge, chosen.log_delta, chosen.inflation
+        ridge, log_delta, inflation, selected = chosen.ridge, chosen.log_delta, chosen.inflation, chosen.selected
     system = System.build(design, rows, curvature, ridge, problem.random)
     maps = profile_maps(system, penalised_curves(system), problem.check_slopes)
     coefficients = system.solve(maps.whole, rows.y)
     residuals = rows.y - design.times(coefficients)
-    return _assess(problem, system, maps, _Fitted(coefficients, residuals, log_delta, inflation))
+    fitted = _Fitted(coefficients, residuals, log_delta, inflation)
+    if selected is None:
+        return _assess(problem, system, maps, fitted)
+    unsure = selected.uncertainty[: design.size]
+    profile = _assess(problem, system, maps, replace(fitted, squared_bias=unsure @ unsure.T))
+    return replace(profile, selection=selected.selection)
 
 
 def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Profile, list[LocalTerm]]:
     design, rows = problem.design, problem.rows
-    pilot = fit_pilot(design, rows, problem.shrinkage, [covariate for covariate, _ in given])
+    fixed = [covariate.name for covariate, half_width in given if half_width is not None]
+    pilot = fit_pilot(design, rows, problem.shrinkage, [covariate for covariate, _ in given], fixed)
     terms = [
         _settle_term(problem, *pair, curve, pilot.variances) for pair, curve in zip(given, pilot.curves, strict=True)
     ]
@@ -220,6 +229,7 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
         noise=noise,
         delta2=np.exp(2 * fitted.log_delta),
         edf=np.einsum("ij,ji->i", whole, system.gram),
+        residuals=fitted.residuals,
     )
 
 

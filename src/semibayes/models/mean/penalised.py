@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from semibayes.inference.gaussian import penalised_least_squares
+from semibayes.inference.integration import Selected, with_selection
 from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.matrix import DesignMatrix
@@ -22,11 +23,13 @@ class Penalised:
     """
 
     coefficients: np.ndarray
+    prior: np.ndarray  # each coordinate's precision
     ridge: np.ndarray
     log_delta: np.ndarray
     variance: float
     inflation: np.ndarray
     posterior: Precision
+    selected: Selected | None = None
 
 
 def choose_smoothing(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
@@ -39,9 +42,16 @@ def choose_smoothing(design: DesignMatrix, curvature: Curvature, rows: Observati
     fit = _marginal_mode(working, curvature, rows, both)
     between, shared = np.exp(2 * fit.log_delta[-1]), shared_information(curvature)
     noise, variance = fit.variance * fit.inflation + between * shared, fit.variance + between
-    ridge = noise * shrinkage.precision(fit.log_delta[:-1])
+    ridge = noise * fit.prior[: design.size]
     return Penalised(
-        fit.coefficients[: design.size], ridge, fit.log_delta[:-1], variance, noise / variance, fit.posterior
+        fit.coefficients[: design.size],
+        fit.prior[: design.size],
+        ridge,
+        fit.log_delta[:-1],
+        variance,
+        noise / variance,
+        fit.posterior,
+        fit.selected,
     )
 
 
@@ -76,10 +86,15 @@ def joined(first: Shrinkage, size: int, second: Shrinkage) -> Shrinkage:
         np.concatenate([first.power, second.power]),
         np.concatenate([first.rate, second.rate]),
         np.concatenate([first.cauchy_scale, second.cauchy_scale]),
+        first.choices,
     )
 
 
 def _marginal_mode(design: DesignMatrix, curvature: Curvature, rows: Observations, shrinkage: Shrinkage) -> Penalised:
     found, likelihood = penalised_least_squares(design, curvature, rows.y, rows.weights, shrinkage)
-    ridge, inflation = likelihood.noise * found.step.prior_precision, np.full(design.size, rows.design_effect)
-    return Penalised(found.mean, ridge, found.log_delta, likelihood.variance, inflation, found.precision)
+    found, selected = with_selection(likelihood, shrinkage, found)
+    prior, inflation = found.step.prior_precision, np.full(design.size, rows.design_effect)
+    ridge = likelihood.noise * prior
+    return Penalised(
+        found.mean, prior, ridge, found.log_delta, likelihood.variance, inflation, found.precision, selected
+    )

@@ -6,6 +6,7 @@ from semibayes.inference.sandwich import cluster_leverages, cluster_sums, correc
 from semibayes.models.mean.system import System
 
 _NO_RESIDUAL = 1e-6  # a row that keeps less of its variance is fitted exactly, and its residual says nothing
+_ALONE = 0.1  # a row that keeps less would make an interval from its one squared residual
 _MOST_INFLUENCES = 2e7  # rows times slopes; beyond it the slopes share the residual degrees of freedom
 
 
@@ -24,8 +25,8 @@ def kept_shares(system: System, whole: np.ndarray) -> np.ndarray:
 
 
 def row_variances(residuals: np.ndarray, kept: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
-    """Each row's own estimate of its error's variance; the common `variance` stands in where it has none."""
-    return np.where(kept > _NO_RESIDUAL, residuals**2 / np.maximum(kept, _NO_RESIDUAL), variance)
+    """Each row's own estimate of its error's variance. The common `variance` stands in where it has next to none."""
+    return np.where(kept > _ALONE, residuals**2 / np.maximum(kept, _ALONE), variance)
 
 
 def clustered_scores(system: System, whole: np.ndarray, residuals: np.ndarray, variance: float) -> np.ndarray:

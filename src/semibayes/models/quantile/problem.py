@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from semibayes.inference.priors import Shrinkage
-from semibayes.inference.selection import Choices
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.models.quantile.ties import Ties
 
@@ -22,7 +21,6 @@ class Problem:
     weights: np.ndarray | None = None  # sampling weights, with mean 1
     clusters: np.ndarray | None = None
     observed: np.ndarray | None = None  # False where the response is censored; None if it never is
-    choices: Choices | None = None  # for each of the design's coordinates, if terms are selected
 
     @cached_property
     def mass(self) -> np.ndarray:

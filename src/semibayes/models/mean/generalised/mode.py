@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from semibayes.inference.integration import Selected, with_selection
 from semibayes.inference.newton import solve
 from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.precision import Curvature
@@ -30,6 +31,7 @@ class Mode:
     settled: bool
     separating: np.ndarray  # which coordinates were given a weak prior
     separated: np.ndarray  # which rows they would have fitted exactly
+    selected: Selected | None
 
     @property
     def certain(self) -> int:
@@ -58,10 +60,11 @@ def _solve(model: Model, prior: Shrinkage, start: np.ndarray, log_delta: np.ndar
     """Also the direction of the last step."""
     likelihood = FamilyLikelihood(model, start)
     found = solve(likelihood, prior, start, log_delta, _MOST_STEPS, search=True)
-    curvature, ridge, none = likelihood.derivatives(0)[1], found.step.prior_precision, np.empty(0, bool)
     settled = found.settled and not likelihood.unbounded
+    found, selected = with_selection(likelihood, prior, found)
+    curvature, ridge, none = likelihood.derivatives(0)[1], found.step.prior_precision, np.empty(0, bool)
     return Mode(
-        found.mean, likelihood, curvature, prior, found.log_delta, ridge, ridge, settled, none, none
+        found.mean, likelihood, curvature, prior, found.log_delta, ridge, ridge, settled, none, none, selected
     ), found.step.direction
 
 
@@ -105,4 +108,4 @@ def _among_clusters(model: Model, prior: Shrinkage, clusters: np.ndarray, plain:
     own = within.prior[: design.size]
     settled = replace(Shrinkage.half_cauchy(prior.penalties[:0], 1.0), fixed=own * inflation, mean=prior.mean)
     mode = _solve(model, settled, plain.coefficients, np.empty(0))[0]
-    return replace(mode, smoothing=prior, log_delta=within.log_delta[:-1], prior=own)
+    return replace(mode, smoothing=prior, log_delta=within.log_delta[:-1], prior=own, selected=within.selected)

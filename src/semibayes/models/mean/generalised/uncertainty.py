@@ -49,7 +49,10 @@ def assess(mode: Mode, clusters: np.ndarray | None, random: np.ndarray, slopes: 
     own = mode.prior[:size]
     prior_sds = 1 / np.sqrt(np.where(own > 0, own, np.inf))
     from_noise, from_prior = inverse @ scores @ inverse, inverse * (system.ridge * prior_sds * ~random)
-    doubt = mode.smoothing.smoothing_uncertainty(mode.log_delta, mode.coefficients, precision)[:size]
+    if mode.selected is None:
+        doubt = mode.smoothing.smoothing_uncertainty(mode.log_delta, mode.coefficients, precision)[:size]
+    else:
+        doubt = mode.selected.uncertainty[:size]
     root = system.with_groups(covariance_root(from_noise + from_prior @ from_prior.T + doubt @ doubt.T))
     edf = np.einsum("ij,ji->i", inverse, system.gram)
     posterior = raw_posterior(

@@ -4,7 +4,7 @@ Each is a direction among the design's coordinates times a shape across the leve
 location, plus its scale times the errors' quantiles, plus a departure in each tail.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -219,4 +219,5 @@ def _joined(
         penalties[row : row + len(piece.penalties), column : column + len(piece.index)] = piece.penalties
         row, column = row + len(piece.penalties), column + len(piece.index)
     prior = Shrinkage(penalties, fixed, np.zeros(len(index)), *smoothing)
+    prior = replace(prior, choices=own.choices and own.choices.take(owners))
     return Coordinates(own.mean[: len(directions)], directions, index, shapes, owners, prior, sources, cut)

@@ -42,7 +42,7 @@ def joint_posterior(
     sampling: Sampling | None,
     seed: int | None,
     workers: Workers,
-) -> tuple[QuantileProcess, list[str]]:
+) -> tuple[QuantileProcess, Selection | None, list[str]]:
     """Also any doubts. `pools` says which coordinates depart from their location together, and is -1 where none do."""
     design = problem.design
     workers.begin("Fitting", 1)
@@ -57,9 +57,7 @@ def joint_posterior(
         checked_draws(sampling, NormalSampler.draws, len(coordinates))
     log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
     log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
-    prior = IntegratedShrinkage(
-        coordinates.prior, log_delta, problem.choices and problem.choices.take(coordinates.owners)
-    )
+    prior = IntegratedShrinkage(coordinates.prior, log_delta)
     likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none", pooling == "full")
     found = solve(likelihood, prior, likelihood.begin(prior.precision(prior.start)), prior.start, _MOST_STEPS)
 
@@ -89,12 +87,11 @@ def joint_posterior(
         edf=_edf(found, coordinates, design.size),
         t_df=df,
         chains=chains,
-        selection=problem.choices and Selection(problem.choices.names, prior.probabilities),
         follow_up=follow_up(likelihood.at, highest),
     )
     if likelihood.groups:
         process = _with_groups(process, likelihood, pilot, problem.prior)
-    return process, _doubts(likelihood)
+    return process, prior.selection, _doubts(likelihood)
 
 
 def check_feasible(problem: Problem, pooling: Pooling, sampling: Sampling | None) -> None:
