@@ -18,6 +18,8 @@ NAMES = (
     "mean_coverage",
     "family_coverage",
     "quantile_coverage",
+    "random_slopes",
+    "selection",
 )
 #: These hold OpenBLAS to older and slower kernels.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

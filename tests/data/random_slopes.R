@@ -1,14 +1,14 @@
 # Writes lme4's side of tests/test_random_slopes.py, and the data that it uses. Run it in this folder.
 suppressMessages(library(lme4))
-oxboys <- as.data.frame(nlme::Oxboys)[c("Subject", "age", "height")]
 machines <- as.data.frame(nlme::Machines)
-sets <- list(sleepstudy = sleepstudy, pastes = Pastes[c("strength", "batch", "cask")], oxboys = oxboys, machines = machines)
+sets <- list(sleepstudy = sleepstudy, pastes = Pastes[c("strength", "batch", "cask")], machines = machines)
 for (name in names(sets)) write.csv(sets[[name]], paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
+sets$boys <- read.csv("boys.csv")
 cases <- list(
   c("sleepstudy", "Reaction ~ Days + (1 + Days | Subject)"),
   c("sleepstudy", "Reaction ~ Days + (0 + Days | Subject)"),
   c("sleepstudy", "Reaction ~ Days + (1 | Subject) + (0 + Days | Subject)"),
-  c("oxboys", "height ~ age + I(age^2) + (age + I(age^2) | Subject)"),
+  c("boys", "height ~ age + I(age^2) + (age + I(age^2) | Subject)"),
   c("pastes", "strength ~ 1 + (1 | batch/cask)"),
   c("machines", "score ~ Machine + (1 | Worker/Machine)")
 )
