@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from semibayes.api.mean import fit_mean as fit_mean
     from semibayes.api.quantile import fit_quantile as fit_quantile
     from semibayes.comparison import compare as compare
+    from semibayes.comparison.decomposition import decompose as decompose
     from semibayes.examples import example as example
     from semibayes.settings import Prior as Prior
     from semibayes.settings import Sampling as Sampling
@@ -30,6 +31,7 @@ _HOMES = {
     "QuantileFit": "api.fits",
     "Sampling": "settings",
     "compare": "comparison",
+    "decompose": "comparison.decomposition",
     "example": "examples",
     "fit_groups": "studies.groups",
     "fit_mean": "api.mean",

@@ -8,12 +8,15 @@ import pandas as pd
 
 from semibayes.design import Spec
 from semibayes.inference.posterior import Posterior
-from semibayes.results import coefficients, forecasts, prediction, questions
+from semibayes.results import coefficients, forecasts, prediction, questions, simulation
+from semibayes.results.anova import anova
 from semibayes.results.curves import curve_points
 from semibayes.results.differences import difference
 from semibayes.results.draws import named_draws
+from semibayes.results.effects import effects
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
+from semibayes.results.scoring import score
 from semibayes.results.simultaneous import banded
 from semibayes.results.spread import without_rows
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
@@ -83,9 +86,9 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            `term`, `estimate`, `sd`, `lower` and `upper`.
+            `term`, `estimate`, `sd`, `lower`, `upper`, and the two-sided `p_value` of the coefficient being zero.
         """
-        return coefficients.coefficients(self.state.at(tau), level)
+        return coefficients.tested_coefficients(self.state.at(tau), level)
 
     def curve(
         self, name: str, at: Any = None, level: float = 0.95, *, simultaneous: bool = False, tau: Taus | None = None
@@ -207,6 +210,52 @@ class Fit:
         """
         return questions.curve_tests(self.state.at(tau), name)
 
+    def anova(self) -> pd.DataFrame:
+        """Test each term, a factor as one, over all quantiles at once.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `term`, `hypothesis` and `p_value`. The hypotheses are that its effect is "zero", that a curve's is
+            "constant" along its covariate, and for quantiles that it is "parallel": the same at all of them.
+        """
+        return anova(self.state)
+
+    def effects(
+        self,
+        variable: str,
+        data: Any = None,
+        by: str | None = None,
+        level: float = 0.95,
+        *,
+        scale: str = "formula",
+        tau: Taus | None = None,
+    ) -> pd.DataFrame:
+        """A variable's average marginal effect, through every term that holds it.
+
+        Parameters
+        ----------
+        variable : str
+            A column, or a variable as the formula writes it, such as ``"log(x)"``. A number has a slope. A factor or a
+            column of 0 and 1 has contrasts with its first level.
+        data : table, optional
+            The rows to average over, weighted if they have the fit's column of weights. Left out, the training rows.
+        by : str, optional
+            A column to average within.
+        level : float, default 0.95
+            The probability that each interval holds.
+        scale : {"formula", "original"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side.
+        tau : float or sequence of float, optional
+            The quantiles to show, in place of the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `term`, any `contrast`, any `by` column, `estimate`, `sd`, `lower` and `upper`.
+        """
+        return effects(self.state.at(tau), variable, data, by, level, scale)
+
     def random_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's intercept, for every `(1 | g)`.
 
@@ -245,6 +294,29 @@ class Fit:
         """
         return prediction.predict(self.state.at(tau), data, level, scale)
 
+    def predict_draws(
+        self, data: Any, draws: int | None = None, *, scale: str = "formula", tau: Taus | None = None
+    ) -> np.ndarray:
+        """Posterior draws of the quantiles or the mean at each row. Draw j is the same curve in every call.
+
+        Parameters
+        ----------
+        data : table
+            A pandas, polars or Arrow table, or a dict of columns.
+        draws : int, optional
+            How many. Left out, all that `draws()` has.
+        scale : {"formula", "original"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side.
+        tau : float or sequence of float, optional
+            The quantiles to show, in place of the fit's own.
+
+        Returns
+        -------
+        numpy.ndarray
+            With the axes (tau, draw, row), or for a mean (draw, row). They are missing for an incomplete row.
+        """
+        return simulation.predict_draws(self.state.at(tau), data, draws, scale)
+
     def band(self, data: Any, level: float | None = None, *, scale: str = "formula") -> pd.DataFrame:
         """For each row, the central range that a new response falls in.
 
@@ -253,7 +325,7 @@ class Fit:
         data : table
             A pandas, polars or Arrow table, or a dict of columns.
         level : float, optional
-            The chance that it does. Left out, it is 0.95, or the most that the fit's quantiles allow.
+            The chance that it does. Left out, it is 0.95, or the most that the quantiles shown allow.
         scale : {"formula", "original"}, default "formula"
             "original" undoes a log or a square root on the formula's left side.
 
@@ -277,9 +349,71 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            `observed`, `median`, `centile` (0 to 100), `z`, and `beyond`, which flags extrapolated ones.
+            `observed`, `median`, `centile` (0 to 100), `z`, and `beyond`, for one outside the quantiles shown.
         """
         return forecasts.centile(self.state, data, scale)
+
+    def exceedance(self, data: Any, threshold: Any, level: float = 0.95, *, scale: str = "formula") -> pd.DataFrame:
+        """The probability that each row's response is above a threshold.
+
+        Parameters
+        ----------
+        data : table
+            A pandas, polars or Arrow table, or a dict of columns.
+        threshold : float, array_like or str
+            One number, one for each row, or the name of a column of them.
+        level : float, default 0.95
+            The probability that each interval holds.
+        scale : {"formula", "original"}, default "formula"
+            That of the threshold. "original" is before a log or a square root on the formula's left side.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `threshold`, `estimate`, `sd`, `lower` and `upper`, under the index of `data`.
+        """
+        return forecasts.exceedance(self.state, data, threshold, level, scale)
+
+    def simulate(self, data: Any, draws: int = 1000, seed: int | None = None, *, scale: str = "formula") -> np.ndarray:
+        """Draw new responses for each row, from its whole predictive distribution.
+
+        Parameters
+        ----------
+        data : table
+            A pandas, polars or Arrow table, or a dict of columns.
+        draws : int, default 1000
+        seed : int, optional
+            Makes the draws repeatable.
+        scale : {"formula", "original"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side.
+
+        Returns
+        -------
+        numpy.ndarray
+            With the axes (draw, row). They are missing for an incomplete row.
+        """
+        return simulation.simulate(self.state, data, draws, seed, scale)
+
+    def score(self, data: Any = None, *, scale: str = "formula", tau: Taus | None = None) -> pd.DataFrame:
+        """How well the fit predicts rows whose response is known.
+
+        Parameters
+        ----------
+        data : table, optional
+            Held-out rows. The fit's weights and clusters apply if they have those columns. Left out, the training rows,
+            which flatter the fit.
+        scale : {"formula", "original"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side.
+        tau : float or sequence of float, optional
+            The quantiles to score, in place of the fit's own. A mean fit's are those of its predictive distribution.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `measure`, `tau`, `estimate` and `se`. The measures are the "pinball" loss and the share at or "below" each
+            quantile, a mean's "squared" error, and the whole distribution's "crps".
+        """
+        return score(self.state, data, scale, tau)
 
     def covariance(self, kind: str = "default", *, tau: Taus | None = None) -> pd.DataFrame:
         """The linear coefficients' covariance.
@@ -419,7 +553,15 @@ class QuantileFit(Fit):
     state: QuantileState
 
     def difference(
-        self, first: float, second: float, curve: str | None = None, at: Any = None, level: float = 0.95
+        self,
+        first: float,
+        second: float,
+        curve: str | None = None,
+        at: Any = None,
+        level: float = 0.95,
+        *,
+        simultaneous: bool = False,
+        groups: tuple[Any, Any] | None = None,
     ) -> pd.DataFrame:
         """How the linear coefficients, or a curve, differ between two quantiles.
 
@@ -435,13 +577,17 @@ class QuantileFit(Fit):
             Values of the covariate, or for a surface a table of both. Left out, a grid over the training range.
         level : float, default 0.95
             The probability that each interval holds.
+        simultaneous : bool, default False
+            Whether the band is to hold at all of a curve's points, or for all the coefficients, at once.
+        groups : pair, optional
+            For `s(x, by=g)`, two levels of `g`. The curve is then the gap between them, as in `group_difference`.
 
         Returns
         -------
         pandas.DataFrame
             As from `coef` or `curve`, with no `tau`.
         """
-        return difference(self.state, first, second, curve, at, level)
+        return difference(self.state, first, second, curve, at, level, simultaneous, groups)
 
 
 class MeanFit(Fit):

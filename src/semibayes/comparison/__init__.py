@@ -13,13 +13,13 @@ from semibayes.api.quantile import fit_quantile
 from semibayes.comparison.folds import fold_plan
 from semibayes.comparison.scoring import cross_validate
 from semibayes.comparison.tables import Comparison
-from semibayes.design import training_sample
+from semibayes.design.sample import read_formula, training_sample
 from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.formula import Call
 from semibayes.results.prediction import inverse_of
-from semibayes.settings import check_count
+from semibayes.settings import check_choice, check_count
 from semibayes.tables import as_frame
-from semibayes.terms import Formula, parse
+from semibayes.terms import Formula
 
 __all__ = ["Comparison", "compare"]
 
@@ -38,9 +38,10 @@ def compare(
     cluster: str | None = None,
     time: str | None = None,
     seed: int = 0,
+    loss: str | None = None,
     **options: Any,
 ) -> Comparison:
-    """Cross-validate models: by pinball loss at `tau`, or else as mean models, by squared loss.
+    """Cross-validate models: by pinball loss at `tau`, or else as mean models, by squared loss; or by CRPS.
 
     Parameters
     ----------
@@ -59,34 +60,44 @@ def compare(
         A column to run forward along, so that each fold is predicted from earlier rows only.
     seed : int, default 0
         Decides the folds.
+    loss : {"pinball", "squared", "crps"}, optional
+        "crps" scores each model's whole predictive distribution. Left out, it follows `tau`.
     **options
         Arguments for every fit. Quantile fits use ``method="fast"`` unless told otherwise.
 
     Returns
     -------
     Comparison
+        The ranking, and every model's held-out `predictions`.
     """
     check_count("folds", folds, 2 if time is None else 1, _MOST_FOLDS)
     check_count("seed", seed, 0, 2**128)
+    usual = "squared" if tau is None else "pinball"
+    if loss is not None:
+        check_choice("loss", loss, ("pinball", "squared", "crps"))
+        if loss not in (usual, "crps"):
+            raise InputError(f'loss="{loss}" is for {"quantiles: give" if tau is None else "means: leave out"} tau.')
     tau = tuple(tau) if isinstance(tau, Iterable) and not isinstance(tau, str | np.ndarray) else tau
     defaults = {} if tau is None else {"method": "fast", "seed": seed}
     calls = {name: _arguments(name, model, defaults | options, tau is None) for name, model in _named(models).items()}
-    formulas = [parse(call["formula"]) for call in calls.values()]
     whole = as_frame(data)
+    formulas = [read_formula(call["formula"], whole, weights, cluster, time) for call in calls.values()]
+    for call, formula in zip(calls.values(), formulas, strict=True):
+        call["formula"] = formula.text
     frame = whole.iloc[_common_rows(formulas, whole, weights, cluster)]
     sample = training_sample(formulas[0], frame, weights, cluster)
     plan = fold_plan(frame, sample.clusters, time, folds, seed)
     shared = {"weights": weights, "cluster": cluster} | ({} if tau is None else {"tau": tau})
-    original = _needs_original_scale(formulas, tau is None)
-    losses, doubts = cross_validate(
-        {name: shared | call for name, call in calls.items()}, frame, sample, plan, original
+    original = _needs_original_scale(formulas, tau is None and loss != "crps")
+    losses, predictions, doubts = cross_validate(
+        {name: shared | call for name, call in calls.items()}, frame, sample, plan, original, loss == "crps"
     )
     for doubt in doubts:
         warn(doubt)
     response = f"{_inner(formulas[0])}, on its original scale" if original else formulas[0].response.label
     left_out = f", {len(whole) - len(frame):,} left out of every model" if len(whole) > len(frame) else ""
     facts = (("Response", response), ("Rows", f"{len(losses.weights):,} scored{left_out}"), ("Folds", plan.description))
-    return Comparison.of(losses, pd.Series(plan.numbers, frame.index, name="fold"), facts, doubts)
+    return Comparison.of(losses, predictions, pd.Series(plan.numbers, frame.index, name="fold"), facts, doubts)
 
 
 def _named(models: Any) -> dict[str, Any]:
@@ -149,7 +160,8 @@ def _needs_original_scale(formulas: list[Formula], mean: bool) -> bool:
         raise InputError(f"The models must have the same response, but they have {labels}.")
     if mean:
         raise InputError(
-            f"The means of {labels} are different things. Compare medians, with tau=0.5, or use one response."
+            f"The means of {labels} are different things. Compare medians, with tau=0.5, or use one response, "
+            'or loss="crps".'
         )
     for formula in formulas:
         inverse_of(formula.response)

@@ -13,31 +13,49 @@ from semibayes.comparison.folds import Fold, Plan
 from semibayes.comparison.tables import Losses
 from semibayes.design import Sample
 from semibayes.errors import FitWarning, InputError
-from semibayes.results.prediction import inverse_of
+from semibayes.results.estimates import COLUMNS
+from semibayes.results.forecasts import new_rows
+from semibayes.results.scales import response_map
+from semibayes.results.scoring import crps, pinball
 from semibayes.tables import Factor
 from semibayes.terms.values import evaluate
 
 
 def cross_validate(
-    calls: dict[str, dict[str, Any]], frame: pd.DataFrame, sample: Sample, plan: Plan, original: bool
-) -> tuple[Losses, list[str]]:
-    """Also the doubts to pass on. `sample` is the first model's; `original` undoes the responses' transforms."""
-    scored, parts, doubts = [], [], dict[str, list[str]]()
-    for fold in plan.folds:
+    calls: dict[str, dict[str, Any]], frame: pd.DataFrame, sample: Sample, plan: Plan, original: bool, whole: bool
+) -> tuple[Losses, pd.DataFrame, list[str]]:
+    """Also the held-out predictions, and the doubts to pass on.
+
+    `sample` is the first model's, `original` undoes the responses' transforms, and `whole` asks for the CRPS too.
+    """
+    scored, doubts = [], dict[str, list[str]]()
+    tables, sums = ({name: list[Any]() for name in calls} for _ in range(2))
+    scale = "original" if original else "formula"
+    for number, fold in enumerate(plan.folds, 1):
         fits = [_fit(name, call, frame, fold) for name, call in calls.items()]
-        for name, fit in zip(calls, fits, strict=True):  # every fold would say much the same
-            doubts[name] = doubts.get(name) or [f"{name!r}: {doubt}" for doubt in fit.doubts]
         rows = fold.tested[np.logical_and.reduce([_known(fit, frame.iloc[fold.tested]) for fit in fits])]
-        response = sample.response[rows]
-        if original:
-            response = inverse_of(fits[0].spec.layout.formula.response)(response)
+        held, response = frame.iloc[rows], response_map(fits[0].state, scale)(sample.response[rows])
         scored.append(rows)
-        parts.append([_losses(fit, frame.iloc[rows], response, original) for fit in fits])
-    rows = np.concatenate(scored)
+        for name, fit in zip(calls, fits, strict=True):  # every fold's doubts would be much the same
+            doubts[name] = doubts.get(name) or [f"{name!r}: {doubt}" for doubt in fit.doubts]
+            with warnings.catch_warnings(action="ignore", category=FitWarning):  # the outermost rows are extrapolated
+                tables[name].append(_predictions(fit, held, response, scale).assign(model=name, fold=number))
+                if whole:
+                    sums[name].append(crps(fit.state, new_rows(fit.state, held), response, scale))
+    rows, taus = np.concatenate(scored), fits[0].taus
     unscored = _unscored(sum(len(fold.tested) for fold in plan.folds), len(rows))
     weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
-    losses = Losses(tuple(calls), fits[0].taus, np.concatenate(parts, axis=2), weights, plan.batches[rows])
-    return losses, unscored + [doubt for some in doubts.values() for doubt in some]
+    table = pd.concat([part for parts in tables.values() for part in parts])
+    residuals = (table["observed"] - table["estimate"]).to_numpy().reshape(len(calls), len(rows), -1).swapaxes(1, 2)
+    values = residuals**2 if taus is None else pinball(residuals, np.array(taus)[:, None])
+    by_row = np.array([np.concatenate(parts) for parts in sums.values()]) if whole else None
+    if by_row is not None:
+        table["crps"] = by_row.repeat(values.shape[1])
+    return (
+        Losses(tuple(calls), taus, values, weights, plan.batches[rows], by_row),
+        table[["model", "fold", *table.columns.drop(["model", "fold"])]],
+        unscored + [doubt for some in doubts.values() for doubt in some],
+    )
 
 
 def _fit(name: str, arguments: dict[str, Any], frame: pd.DataFrame, fold: Fold) -> Fit:
@@ -64,12 +82,13 @@ def _known(fit: Fit, rows: pd.DataFrame) -> np.ndarray:
     return known
 
 
-def _losses(fit: Fit, rows: pd.DataFrame, response: np.ndarray, original: bool) -> np.ndarray:
-    """(tau, row)"""
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # each fold's outermost rows are extrapolated
-        predicted = fit.predict(rows, scale="original" if original else "formula")["estimate"].to_numpy()
-    residuals = response - predicted.reshape(len(rows), len(fit.posterior.mean)).T
-    return residuals * (np.array(fit.taus)[:, None] - (residuals < 0)) if isinstance(fit, QuantileFit) else residuals**2
+def _predictions(fit: Fit, rows: pd.DataFrame, response: np.ndarray, scale: str) -> pd.DataFrame:
+    """A mean does not carry over to another scale, so there its model's median stands in, with no interval."""
+    if isinstance(fit, QuantileFit) or response_map(fit.state, scale) is np.asarray:
+        table = fit.predict(rows, scale=scale)
+    else:
+        table = fit.band(rows, scale=scale)[["estimate"]].reindex(columns=list(COLUMNS))
+    return table.assign(observed=response.repeat(len(fit.posterior.mean)))
 
 
 def _unscored(tested: int, scored: int) -> list[str]:

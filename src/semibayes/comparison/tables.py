@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from semibayes.results.given import mean_and_se
 from semibayes.results.printout import Printout
 
 
@@ -16,11 +17,12 @@ class Losses:
     values: np.ndarray  # (model, tau, row)
     weights: np.ndarray
     batches: np.ndarray  # rows of different batches count as independent
+    crps: np.ndarray | None = None  # (model, row), if the models are ranked by it
 
     def table(self, values: np.ndarray) -> pd.DataFrame:
         """For (model, row) losses, best first. Differences from the best are paired, row by row."""
-        loss, se = self._mean(values)
-        difference, difference_se = self._mean(values - values[loss.argmin()])
+        loss, se = mean_and_se(values, self.weights, self.batches)
+        difference, difference_se = mean_and_se(values - values[loss.argmin()], self.weights, self.batches)
         columns = {
             "model": self.names,
             "loss": loss,
@@ -30,34 +32,49 @@ class Losses:
         }
         return pd.DataFrame(columns).sort_values("loss", kind="stable", ignore_index=True)
 
-    def _mean(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shares, (codes, batches) = self.weights / self.weights.sum(), pd.factorize(self.batches)
-        mean = values @ shares
-        sums = np.array([np.bincount(codes, shares * row) for row in values - mean[:, None]])
-        return mean, np.sqrt(
-            (sums**2).sum(axis=1) * (len(batches) / (len(batches) - 1) if len(batches) > 1 else np.nan)
-        )
-
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison(Printout):
-    """`table` averages the loss over the quantiles, and `by_tau` does not. `folds` has each row's fold."""
+    """`table` averages the loss over the quantiles, and `by_tau` does not. `folds` has each row's fold.
+
+    `predictions` has what each model said of each held-out row, under the data's index.
+    """
 
     table: pd.DataFrame
     by_tau: pd.DataFrame
     folds: pd.Series
+    predictions: pd.DataFrame
 
     @classmethod
     def of(
-        cls, losses: Losses, folds: pd.Series, facts: tuple[tuple[str, str], ...], doubts: list[str]
+        cls,
+        losses: Losses,
+        predictions: pd.DataFrame,
+        folds: pd.Series,
+        facts: tuple[tuple[str, str], ...],
+        doubts: list[str],
     ) -> "Comparison":
-        table, taus = losses.table(losses.values.mean(axis=1)), losses.taus or ()
+        table, taus = (
+            losses.table(losses.values.mean(axis=1) if losses.crps is None else losses.crps),
+            losses.taus or (),
+        )
         each = [losses.table(losses.values[:, index]).assign(tau=tau) for index, tau in enumerate(taus)]
         by_tau = pd.concat(each, ignore_index=True)[["tau", *table.columns]] if each else pd.DataFrame()
         heading = f"Pinball loss at tau = {', '.join(f'{tau:g}' for tau in taus)}" if taus else "Squared loss"
         tables = [(f"{heading} (less is better)", table), *[("At each quantile", by_tau)] * (len(taus) > 1)]
+        if losses.crps is not None:
+            tables = [("CRPS (less is better)", table), *[("Pinball loss at each quantile", by_tau)] * bool(taus)]
         notes = (*_verdict(table, len(np.unique(losses.batches))), *doubts)
-        return cls("Cross-validated comparison", facts, tuple(tables), notes, table=table, by_tau=by_tau, folds=folds)
+        return cls(
+            "Cross-validated comparison",
+            facts,
+            tuple(tables),
+            notes,
+            table=table,
+            by_tau=by_tau,
+            folds=folds,
+            predictions=predictions,
+        )
 
     @property
     def best(self) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 
 from semibayes.errors import InputError, listing
 from semibayes.formula import Variable
-from semibayes.tables import Column, Factor, Numbers, Table, select
-from semibayes.terms import Formula
+from semibayes.formula.dot import has_dot, spelt_out
+from semibayes.tables import Column, Factor, Numbers, Table, as_frame, select
+from semibayes.terms import Formula, parse
 from semibayes.terms.values import evaluate, missing_rows, numbers, select_for, varies
 
 _FLAGS = {"false": 0.0, "true": 1.0}
@@ -44,11 +45,18 @@ class Sample:
         return deepcopy(self) if self.positions is None else self
 
 
+def read_formula(text: str, data: Any, *reserved: str | None) -> Formula:
+    """The formula, with any `.` spelt out as the data's columns. The `reserved` ones, such as weights, are left out."""
+    if isinstance(text, str) and has_dot(text):
+        text = spelt_out(text, [name for name in map(str, as_frame(data).columns) if name not in reserved])
+    return parse(text)
+
+
 def training_sample(formula: Formula, data: Any, weights: str | None = None, cluster: str | None = None) -> Sample:
     """Drop the rows that are incomplete in the formula's columns, or have no weight."""
     table = select_for(data, (*formula.outcomes, *formula.predictors))
     complete = ~missing_rows(table)
-    row_weights = None if weights is None else _weights(data, weights, complete)
+    row_weights = None if weights is None else weights_of(data, weights, complete)
     used = complete if row_weights is None else complete & (row_weights > 0)
     _check_some_rows(table, complete, used)
     positions = None if used.all() else np.flatnonzero(used)
@@ -65,7 +73,7 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
         offset=offset_of(formula, variables),
         observed=None if formula.event is None else events_of(formula.event, table) == 1,
         weights=row_weights,
-        clusters=None if cluster is None else _clusters(data, cluster, used),
+        clusters=None if cluster is None else clusters_of(data, cluster, used),
         incomplete=int((~complete).sum()),
     )
     if not varies(formula.response.label, sample.target):
@@ -136,14 +144,14 @@ def _named_column(data: Any, argument: str, name: str, needed: np.ndarray, as_fa
     return table.columns[name]
 
 
-def _weights(data: Any, name: str, needed: np.ndarray) -> np.ndarray:
+def weights_of(data: Any, name: Any, needed: np.ndarray) -> np.ndarray:
     values = numbers(_named_column(data, "weights", name, needed, as_factor=False), name, "weights")
     if (values < 0).any():
         raise InputError(f"The weights in {name!r} must not be negative, but one is {np.nanmin(values):g}.")
     return values
 
 
-def _clusters(data: Any, name: str, used: np.ndarray) -> np.ndarray:
+def clusters_of(data: Any, name: Any, used: np.ndarray) -> np.ndarray:
     column = _without_unused(_named_column(data, "cluster", name, used, as_factor=True).take(used))
     assert isinstance(column, Factor)
     if len(column.levels) < 2:

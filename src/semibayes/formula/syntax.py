@@ -68,6 +68,11 @@ def read_sides(text: str) -> tuple[Node, Node]:
         raise InputError(_describe(error, text)) from None
 
 
+def read_tokens(text: str) -> list[Token]:
+    """Of a text that `read_sides` accepts."""
+    return list(_parser().lex(text))
+
+
 def read_equations(text: str) -> list[list[Node]] | None:
     """The sides of each equation in `a = b = c, d = e`, or None if the text is not such a list."""
     try:

@@ -74,7 +74,7 @@ def _count_operations(node: Node) -> int:
 
 def _arithmetic(node: Node, knows_pi: bool) -> Expression:
     if node.kind == "name" and node.value == ".":
-        raise InputError("A formula cannot use '.' for all the other columns: name each one.")
+        raise InputError("Here '.' cannot stand for all the other columns: name each one.")
     if node.kind == "name" and node.value == "pi" and knows_pi:
         return math.pi
     if node.kind in ("name", "quoted"):

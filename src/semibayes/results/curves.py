@@ -10,7 +10,7 @@ from semibayes.design import Spec
 from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.results.estimates import COLUMNS, unclashed
 from semibayes.tables import select
-from semibayes.terms import Curve, CurveBlock, Values
+from semibayes.terms import Curve, CurveBlock, LinearBlock, Values
 from semibayes.terms.values import check_size, numbers
 
 _CURVE_POINTS = 101
@@ -88,3 +88,21 @@ def given_points(spec: Spec, curve: Curve, at: Any) -> Values:
         if np.isnan(values[label]).any():
             raise InputError(f"at has a missing value of {label!r}.")
     return values
+
+
+def whole_effect(spec: Spec, curve: Curve, values: Values, constant: bool) -> np.ndarray:
+    """The curve, with what linear terms hold of it: the effect of its `by`, and its straight-line part.
+
+    Where `by` interacts with other variables, its effect is that at their averages.
+    """
+    block = curve.block
+    matrix = curve.matrix(values, spec.layout.width)
+    by = set() if block.by is None else {block.by}
+    if block.by is not None:
+        values = values | {block.by: np.full(len(matrix), curve.level if block.levels else 1.0)}
+    for linear in spec.layout.of(LinearBlock):
+        variables = {*linear.numeric, *linear.factors}
+        held = variables & {*block.covariates}
+        if (by <= variables if by else variables == held) and (constant or held):
+            matrix[:, linear.first : linear.first + linear.size] += linear.averaged(values, len(matrix))
+    return matrix

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from semibayes.inference.posterior import draws_of
+from semibayes.inference.posterior import Draws, draws_of
 from semibayes.results.estimates import unclashed
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import CurveBlock
 
 
+def draws_of_fit(fit: FitState) -> Draws:
+    if fit.posterior.draws is None and isinstance(fit, QuantileState) and fit.process is not None:
+        return fit.process.draws(fit.taus)
+    return draws_of(fit.posterior)
+
+
 def named_draws(fit: FitState) -> dict[str, np.ndarray]:
-    spec, draws = fit.spec, fit.posterior.draws
-    if draws is None and isinstance(fit, QuantileState) and fit.process is not None:
-        draws = fit.process.draws(fit.taus)
-    draws = draws or draws_of(fit.posterior)
+    spec, draws = fit.spec, draws_of_fit(fit)
     named = dict(zip(spec.linear_names, np.moveaxis(draws.coefficients @ spec.linear_map.T, -1, 0), strict=True))
     for block in spec.layout.of(CurveBlock):
         maps = [curve.coefficient_map(spec.layout.width) for curve in spec.curves if curve.block.name == block.name]

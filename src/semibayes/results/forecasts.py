@@ -1,6 +1,5 @@
-"""Where a new response will fall, and where an observed one lies. Both interpolate quantiles in normal scores."""
+"""Where a new response will fall, and where an observed one lies."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,149 +9,141 @@ from scipy.special import ndtr, ndtri
 from semibayes.design.layout import NewRows
 from semibayes.design.sample import events_of, response_of
 from semibayes.errors import InputError, listing, warn
-from semibayes.results.estimates import COLUMNS
-from semibayes.results.observed import moments, pieces
-from semibayes.results.prediction import inverse_of, mixed_quantiles, row_scales, row_stretches, unseen_variance
-from semibayes.results.spread import spread_of
+from semibayes.results.estimates import COLUMNS, critical_value
+from semibayes.results.laws import FARTHEST, Law, MeanLaw, laws
+from semibayes.results.scales import bounds_of, on_formula_scale, response_map
 from semibayes.results.state import FitState, QuantileState
-from semibayes.settings import check_choice, check_level
-from semibayes.terms import RandomBlock
+from semibayes.settings import THINNEST_TAIL, check_level
+from semibayes.tables import select
+from semibayes.terms.values import numbers
 
 _USUAL_LEVEL = 0.95
-_MEAN_SCORES = np.linspace(-3.6, 3.6, 73)
-_SPAN = 0.5  # in normal scores: a slope between quantiles that are closer than this is mostly noise
+_MEAN_REACH = 3.6  # in normal scores
 _ROUNDING = 1e-9
 
 
 def band(fit: FitState, data: Any, level: float | None, scale: str) -> pd.DataFrame:
-    rescale, level = _rescaler(fit, scale), _band_level(fit, level)
-    new = fit.spec.layout.replay(fit.spec.layout.select(data))
-    edge, positions = ndtri((1 + level) / 2), np.flatnonzero(new.complete)
-    scores, out = np.array([0, -edge, edge]), np.full((len(COLUMNS), len(new.index)), np.nan)
-    for span, piece in pieces(new):
-        estimates, sds = moments(fit, piece)
-        if not isinstance(fit, QuantileState):
-            weights = _weights(_MEAN_SCORES, scores)  # as `centile` interpolates, so that the two agree exactly
-            near = weights.any(axis=0)
-            limits = weights[:, near] @ _about_mean(fit, piece, estimates[0], sds[0], _MEAN_SCORES[near])
-            if scale == "formula" or isinstance(fit.spec.layout.formula.response.expression, str):
-                limits[0] = estimates[0]
-        else:
-            limits = _widened(ndtri(fit.taus), estimates, sds, scores)
+    rescale, level = response_map(fit, scale), _band_level(fit, level)
+    new = new_rows(fit, data)
+    edge, positions = -ndtri((1 - level) / 2), np.flatnonzero(new.complete)
+    out = np.full((len(COLUMNS), len(new.index)), np.nan)
+    for span, law in laws(fit, new):
+        limits = np.clip(law.predictive(np.array([[0], [-edge], [edge]])), *bounds_of(fit))
+        if isinstance(law, MeanLaw) and rescale is np.asarray:
+            limits[0] = law.mean
         out[[[0], [2], [3]], positions[span]] = rescale(limits)
     out[1] = (out[3] - out[2]) / (2 * edge)
     return pd.DataFrame({"level": level, **dict(zip(COLUMNS, out, strict=True))}, new.index, copy=False)
 
 
 def centile(fit: FitState, data: Any, scale: str) -> pd.DataFrame:
-    rescale, layout = _rescaler(fit, scale), fit.spec.layout
-    if isinstance(fit, QuantileState) and len(fit.taus) < 2:
-        raise InputError("Centiles need several quantiles. Fit, say, tau=[0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97].")
+    rescale, layout, bounds = response_map(fit, scale), fit.spec.layout, bounds_of(fit)
     table = layout.select(data, outcomes=True)
     new, response = layout.replay(table), response_of(layout.formula, table)
-    knots, positions = (
-        _MEAN_SCORES if not isinstance(fit, QuantileState) else ndtri(fit.taus),
-        np.flatnonzero(new.complete),
-    )
-    z, median = np.full((2, len(table)), np.nan)
-    for span, piece in pieces(new):
-        quantiles, sds = moments(fit, piece)
-        if not isinstance(fit, QuantileState):
-            quantiles = _about_mean(fit, piece, quantiles[0], sds[0], knots)
-        z[positions[span]] = _score_of(response[positions[span]], knots, quantiles, sds)
-        if knots[0] <= 0 <= knots[-1]:
-            median[positions[span]] = _weights(knots, np.zeros(1))[0] @ quantiles
-    reach = np.inf if isinstance(fit, QuantileState) else -ndtri(1 / (fit.origin.rows + 1))
-    beyond = (z < max(knots[0], -reach) - _ROUNDING) | (z > min(knots[-1], reach) + _ROUNDING)
+    positions, (z, median) = np.flatnonzero(new.complete), np.full((2, len(table)), np.nan)
+    for span, law in laws(fit, new):
+        z[positions[span]] = _middle_scores(law, response[positions[span]], bounds)
+        if law.span[0] <= 0 <= law.span[1]:
+            median[positions[span]] = np.clip(law.quantiles(np.zeros((1, 1)))[0], *bounds)
+    low, high = _reach(fit)
     columns = {
         "observed": rescale(response),
         "median": rescale(median),
         "centile": 100 * ndtr(z),
         "z": z,
-        "beyond": beyond,
+        "beyond": (z < low - _ROUNDING) | (z > high + _ROUNDING),
     }
     if layout.formula.event is not None:
         columns["censored"] = events_of(layout.formula.event, table) == 0
     return pd.DataFrame(columns, new.index, copy=False)
 
 
-def _rescaler(fit: FitState, scale: str) -> Callable[[np.ndarray], np.ndarray]:
-    check_choice("scale", scale, ("formula", "original"))
-    return inverse_of(fit.spec.layout.formula.response) if scale == "original" else np.asarray
+def exceedance(fit: FitState, data: Any, threshold: Any, level: float, scale: str) -> pd.DataFrame:
+    """The interval is that of the threshold's normal score: the fitted quantile's error there, over its slope."""
+    critical, new, (least, most) = critical_value(fit.posterior, level), new_rows(fit, data), bounds_of(fit)
+    given = _thresholds(data, threshold, len(new.index))
+    values, positions = on_formula_scale(fit, given, scale), np.flatnonzero(new.complete)
+    z, sd = np.full((2, len(new.index)), np.nan)
+    for span, law in laws(fit, new):
+        z[positions[span]] = scores = law.scores(np.nan_to_num(values[positions[span]], neginf=0))
+        sd[positions[span]] = law.sds(scores) / law.slopes(scores[None])[0]
+    certain = ((values < least) | (values == -np.inf) | (values >= most)) & new.complete
+    z[certain], sd[certain] = np.where(values[certain] >= most, np.inf, -np.inf), 0
+    z[np.isnan(values)] = np.nan
+    estimate, lower, upper = ndtr(-z), ndtr(-z - critical * sd), ndtr(-z + critical * sd)
+    if hidden := hidden_side(fit):
+        side, limit = hidden
+        if (unseen := (side * (z - ndtri(limit)) > 0) & ~certain).any():
+            (lower if side > 0 else upper)[unseen] = side < 0
+            warn(
+                f"In {unseen.sum():,} of the rows the threshold lies where censoring hides the distribution. "
+                "Their probabilities are extrapolated, and their intervals are open on one side."
+            )
+    columns = estimate, (ndtr(sd - z) - ndtr(-sd - z)) / 2, lower, upper
+    return pd.DataFrame({"threshold": given, **dict(zip(COLUMNS, columns, strict=True))}, new.index, copy=False)
+
+
+def new_rows(fit: FitState, data: Any) -> NewRows:
+    return fit.spec.layout.replay(fit.spec.layout.select(data))
+
+
+def hidden_side(fit: FitState) -> tuple[int, float] | None:
+    """If censoring hides a tail: 1 for the upper or -1 for the lower, and the quantile at which it begins."""
+    seen = fit.process.follow_up if isinstance(fit, QuantileState) and fit.process else None
+    return (seen.side, seen.limit) if seen and 0 < seen.limit < 1 else None
+
+
+def _thresholds(data: Any, threshold: Any, count: int) -> np.ndarray:
+    name = threshold if isinstance(threshold, str) else "threshold"
+    column = select(data if isinstance(threshold, str) else {name: threshold}, [name]).columns[name]
+    values = numbers(column, name, "threshold")
+    if len(values) not in (1, count) or (len(values) == 1 and np.isnan(values[0]) and not isinstance(threshold, str)):
+        raise InputError(f"threshold must be a number, a column's name, or a number for each of the {count:,} rows.")
+    return np.broadcast_to(values, count).copy()
+
+
+def _middle_scores(law: Law, response: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
+    """A response at a point mass takes the middle of it."""
+    z = law.scores(response)
+    if not isinstance(law, MeanLaw):
+        below, upto = np.where(response <= bounds[0], -np.inf, law.scores(response, strict=True)), z.copy()
+        upto[response >= bounds[1]] = np.inf
+        tied = upto - below > _ROUNDING
+        z[tied] = ndtri((ndtr(below[tied]) + ndtr(upto[tied])) / 2)
+        z[response < bounds[0]], z[response > bounds[1]] = -np.inf, np.inf
+    return np.clip(z, -FARTHEST, FARTHEST)
+
+
+def _reach(fit: FitState) -> tuple[float, float]:
+    """The scores of the outer quantiles: those shown, if they are several, and else those that the rows support."""
+    if not isinstance(fit, QuantileState):
+        reach = min(-ndtri(1 / (fit.origin.rows + 1)), _MEAN_REACH)
+        return -reach, reach
+    taus = fit.taus if len(fit.taus) > 1 or fit.process is None else fit.process.levels
+    return ndtri(taus[0]), ndtri(taus[-1])
 
 
 def _band_level(fit: FitState, level: float | None) -> float:
-    """Left out, it is 0.95, or the most that the fitted quantiles allow."""
-    widest = (
-        2 * ndtr(_MEAN_SCORES[-1]) - 1
-        if not isinstance(fit, QuantileState)
-        else round(1 - 2 * max(fit.taus[0], 1 - fit.taus[-1]), 12)
-    )
+    """Left out, it is 0.95, or the most that the quantiles shown allow."""
+    widest = round(1 - 2 * max(fit.taus[0], 1 - fit.taus[-1]), 12) if isinstance(fit, QuantileState) else 1.0
     if level is None:
         level = min(widest, _USUAL_LEVEL) if widest > 0 else _USUAL_LEVEL
     check_level(level)
     tail = (1 - level) / 2
-    if level > widest + _ROUNDING:
-        if not isinstance(fit, QuantileState):
-            raise InputError(f"A band's level can be at most {widest:.4f}, not {level!r}.")
-        lower = f", or ask for level={widest:g} or less" if widest > 0 else ""
-        raise InputError(
-            f"A band at level {level:g} needs the quantiles {tail:.10g} and {1 - tail:.10g}, but the fit has "
-            f"{listing(fit.taus, 25)}. Fit with tau=[{tail:.10g}, 0.5, {1 - tail:.10g}]{lower}."
-        )
-    if not isinstance(fit, QuantileState) and tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
+    if isinstance(fit, QuantileState) and fit.process is None:
+        if level > widest + _ROUNDING:
+            lower = f", or ask for level={widest:g} or less" if widest > 0 else ""
+            raise InputError(
+                f"A band at level {level:g} needs the quantiles {tail:.10g} and {1 - tail:.10g}, but the fit has "
+                f"{listing(fit.taus, 25)}. Fit with tau=[{tail:.10g}, 0.5, {1 - tail:.10g}]{lower}."
+            )
+    elif tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
         warn(
             f"{fit.origin.rows:,} rows cannot show where the outer {tail:.2g} of the errors lie, so this band assumes "
-            "normal tails beyond the largest residuals. Use a lower level, or more data."
+            f"{'exponential' if isinstance(fit, QuantileState) else 'normal'} tails beyond the largest residuals. "
+            "Use a lower level, or more data."
         )
+    if isinstance(fit, QuantileState) and fit.process is not None and fit.process.follow_up is not None:
+        ends = np.clip([tail, 1 - tail], THINNEST_TAIL, 1 - THINNEST_TAIL)
+        fit.at(ends.round(12))  # refuses quantiles that censoring hides, and warns of those that it hides in part
     return float(level)
-
-
-def _weights(knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(score, knot), for linear interpolation."""
-    return np.column_stack([np.interp(scores, knots, unit) for unit in np.eye(len(knots))])
-
-
-def _slope(knots: np.ndarray, quantiles: np.ndarray, score: float) -> np.ndarray:
-    """Of the quantiles against their normal scores, near this one: the SD of a normal law with that density."""
-    ends = np.clip([score - _SPAN, score + _SPAN], knots[0], knots[-1])
-    low, high = _weights(knots, ends) @ quantiles
-    return (high - low) / (ends[1] - ends[0])
-
-
-def _widened(knots: np.ndarray, quantiles: np.ndarray, sds: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """More than its share of new rows falls beyond a noisy quantile. Treat its error as extra spread in the rows."""
-    weights = _weights(knots, scores)
-    slopes = np.array([_slope(knots, quantiles, score) for score in scores])
-    return weights @ quantiles + scores[:, None] * (np.hypot(slopes, weights @ sds) - slopes)
-
-
-def _about_mean(fit: FitState, rows: NewRows, mean: np.ndarray, sd: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(score, row): quantiles of a new response, from its error, an unseen group's effect and the mean's own error."""
-    spread, probabilities = spread_of(fit), ndtr(np.append(scores, 0))
-    design = fit.spec.layout.rows(rows.values, len(mean))
-    scales = row_scales(spread, design)
-    errors = np.outer(np.interp(probabilities, spread.levels, spread.errors), scales)
-    if fit.spec.layout.of(RandomBlock):
-        between = np.sqrt(unseen_variance(fit.spec, fit.posterior, rows.values))
-        if (unseen := between > 0).any():
-            errors[:, unseen] = mixed_quantiles(spread, probabilities, scales[unseen], between[unseen])
-            errors *= row_stretches(fit.spec, spread, design, rows.values)
-    distances = np.sqrt((errors[:-1] - errors[-1]) ** 2 + np.outer(scores, sd) ** 2)
-    return mean + errors[-1] + np.sign(scores)[:, None] * distances
-
-
-def _score_of(response: np.ndarray, knots: np.ndarray, quantiles: np.ndarray, sds: np.ndarray) -> np.ndarray:
-    """Beyond the outer quantiles the scores continue in a straight line. A tie with several takes their middle."""
-    rows, least = np.arange(len(response)), np.maximum(1e-12 * np.abs(quantiles).max(axis=0), 1e-150)
-    below, reached = (quantiles < response).sum(axis=0), (quantiles <= response).sum(axis=0)
-    left = np.clip(below - 1, 0, len(knots) - 2)
-    low, high = quantiles[left, rows], quantiles[left + 1, rows]
-    z = knots[left] + np.diff(knots)[left] * (response - low) / np.maximum(high - low, least)
-    for end, outside in ((0, reached == 0), (-1, below == len(knots))):
-        # Quantiles that happen to coincide show no spread, but it cannot be taken for less than their own error.
-        slope = np.maximum(_slope(knots, quantiles[:, outside], knots[end]), (sds[end] + least)[outside])
-        z[outside] = knots[end] + (response[outside] - quantiles[end, outside]) / slope
-    tied = reached > below
-    z[tied] = (knots[below[tied]] + knots[reached[tied] - 1]) / 2
-    return z
