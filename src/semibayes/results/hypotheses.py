@@ -28,13 +28,13 @@ class Hypothesis:
     def blocks(self) -> list[CurveBlock]:
         return [curve.block for some in self.curves for curve in some]
 
-    def shares(self, edf: np.ndarray) -> np.ndarray:
-        """From each design coordinate's effective degrees of freedom, those of its own directions, rising."""
+    def shares(self, edf: np.ndarray, rank: int) -> np.ndarray:
+        """The effective degrees of freedom of its `rank` directions. Any that it leaves free are the least shrunk."""
         found = [edf[self.linear]]
         for some in self.curves:
             own = [np.sort(edf[slice(*curve.coordinates)]) for curve in some]
             found.append(np.mean([values[: min(map(len, own))] for values in own], axis=0))
-        return np.sort(np.concatenate(found))
+        return np.append(np.sort(np.concatenate(found)), np.ones(rank))[:rank]
 
 
 def of_curve(spec: Spec, curve: Curve) -> Iterator[Hypothesis]:

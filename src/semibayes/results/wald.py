@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 _DEPENDENT = 1e-7  # of the greatest singular value
+_MOST = 0.9
 _NO_VARIANCE = 1e-11  # of the greatest eigenvalue
 
 
@@ -22,11 +23,11 @@ def independent_rows(matrix: np.ndarray, sds: np.ndarray) -> np.ndarray:
     return out[sizes > _DEPENDENT * sizes[0]]
 
 
-def wald(estimate: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
-    """The statistic, and its number of directions."""
+def whitener(covariance: np.ndarray) -> np.ndarray:
+    """Its rows make independent combinations of unit variance, as many as there are."""
     sizes, axes = np.linalg.eigh(covariance)
     kept = sizes > _NO_VARIANCE * sizes.max(initial=0)
-    return float(((estimate @ axes[:, kept]) ** 2 / sizes[kept]).sum()), int(kept.sum())
+    return (axes[:, kept] / np.sqrt(sizes[kept])).T
 
 
 def p_value(statistic: float, shares: np.ndarray, df: float | None) -> float:
@@ -44,3 +45,8 @@ def simes(p_values: np.ndarray) -> float:
     """For the hypothesis that all of these hold."""
     ordered = np.sort(p_values[~np.isnan(p_values)])
     return float((ordered * len(ordered) / np.arange(1, len(ordered) + 1)).min()) if len(ordered) else np.nan
+
+
+def either(likely: float, other: float) -> float:
+    """Bonferroni's p-value for both of two hypotheses, with most of the level spent where failure is `likely`."""
+    return likely if np.isnan(other) else float(np.fmin(likely / _MOST, min(other / (1 - _MOST), 1)))
