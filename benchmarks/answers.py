@@ -86,9 +86,9 @@ def bands(rng, rows, model, design):
     """Whether a simultaneous band holds. The bends are parabolas, measured from an end to the middle."""
     d, size = sample(rng, rows, design), 10 / np.sqrt(rows)
     bend, spread = lambda u: 4 * size * (u - 0.5) ** 2, 1 + 0.6 * d.v * (d.g == "b")
-    d = d.assign(g=np.where(d.g == "b", "b", "a"), y=(d.x / 2 + d.z + 2 * d.q) * bend(d.u) / 2 + spread * d.e)
+    d = d.assign(g=np.where(d.g == "b", "b", "a"), y=(d.x / 2 + d.z + 2 * d.q) * bend(d.u) + spread * d.e)
     fit = fitted(model, "y ~ s(u, by=x) + s(u, by=z) + s(u, by=q) + s(v, by=g, k=10)", d, design)
-    for name, times in (("x", 0.25), ("z", 0.5), ("q", 1)):
+    for name, times in (("x", 0.5), ("z", 1), ("q", 2)):
         band = fit.curve(f"s(u, by={name})", POINTS, simultaneous=True)
         inside = holds(band, np.resize(times * bend(POINTS), len(band))).reshape(-1, len(POINTS))
         yield from each(model, f"a bend of {times * 10:g} / sqrt(rows)", inside.all(axis=1))

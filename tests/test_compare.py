@@ -115,3 +115,23 @@ def test_each_model_takes_its_own_settings():
 def test_bad_comparisons_name_the_cause(models, options, message):
     with pytest.raises(sb.InputError, match=message):
         sb.compare(models, simulated(60), **options)
+
+
+def test_the_held_out_predictions_are_those_of_each_folds_own_fit():
+    d = simulated(300).set_axis(np.arange(300)[::-1]).assign(t=np.arange(300))[["y", "x", "u", "t"]]
+    result = sb.compare({"all": "y ~ .", "one": "y ~ x"}, d, [0.2, 0.8], folds=2, time="t", loss="crps")
+    fit, last = sb.fit_quantile("y ~ x + u", d[:200], [0.2, 0.8]), d[200:]
+    found = result.predictions.query("model == 'all' and fold == 2")
+    pd.testing.assert_frame_equal(found[["tau", "estimate", "sd", "lower", "upper"]], fit.predict(last))
+    np.testing.assert_array_equal(found.observed[::2], last.y)
+    assert found.crps.mean() == pytest.approx(fit.score(last).estimate.iloc[-1])
+    np.testing.assert_allclose(result.table.loss, result.predictions.groupby("model").crps.mean()[["all", "one"]])
+
+
+def test_crps_sees_a_spread_that_the_mean_does_not_and_compares_transformed_means():
+    d = simulated(1500).assign(y=lambda d: np.exp(2 * d.x.clip(-1, 1)) * d.e, positive=lambda d: np.exp(d.x + d.e / 3))
+    result = sb.compare(["y ~ 1", "y ~ x"], d, loss="crps")
+    assert result.best == "y ~ x" and "more than chance" in result.notes[0]
+    assert sb.compare(["positive ~ x", "log(positive) ~ x"], d, loss="crps").best == "log(positive) ~ x"
+    with pytest.raises(sb.InputError, match="give tau"):
+        sb.compare(["y ~ x"], d, loss="pinball")

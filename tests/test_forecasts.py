@@ -70,14 +70,15 @@ def test_a_mean_fits_band_nears_the_normal_prediction_interval_and_matches_its_c
     assert fit.centile({"x": 0, "y": [1, 20]}).beyond.tolist() == [False, True]
 
 
-def test_centiles_meet_the_fitted_quantiles_and_interpolate_in_normal_scores(chart):
+def test_centiles_meet_the_predicted_quantiles_at_any_level(chart):
     fit = chart[1]
     quantiles = fit.predict({"u": [0.4]}).estimate.to_numpy()
     on = fit.centile({"u": 0.4, "y": np.exp(quantiles)})
     np.testing.assert_allclose(on.centile, 100 * np.array(TAUS))
     assert not on.beyond.any()
-    between = fit.centile({"u": 0.4, "y": [np.exp(quantiles[3:].mean())]})
-    assert between.z[0] == pytest.approx(stats.norm.ppf(TAUS[3:]).mean())
+    others = np.array([1e-5, 0.003, 0.33, 0.87, 0.9999])
+    between = fit.centile({"u": 0.4, "y": fit.predict({"u": [0.4]}, scale="original", tau=others).estimate})
+    np.testing.assert_allclose(between.z, stats.norm.ppf(others), atol=2e-3)
 
 
 def test_z_scores_recover_the_truth_and_are_flagged_beyond_the_fitted_quantiles(chart):
@@ -101,14 +102,114 @@ def test_the_level_follows_the_fitted_quantiles(chart):
     d, fit = chart
     assert fit.band(d).level.iloc[0] == 0.9
     assert quick_fit("quantile", "y ~ u", d, [0.01, 0.99]).band(d).level.iloc[0] == 0.95
-    with pytest.raises(sb.InputError, match=r"tau=\[0.025, 0.5, 0.975\].*level=0.9"):
-        fit.band(d, 0.95)
     with pytest.raises(sb.InputError, match="between 0 and 1"):
         fit.band(d, 90)
-    median = quick_fit("quantile", "y ~ u", d, 0.5)
-    for method in (median.band, median.centile):
+
+
+def test_separate_fits_reach_no_further_than_their_quantiles(chart):
+    d = chart[0][:300]
+    with pytest.raises(sb.InputError, match=r"tau=\[0.025, 0.5, 0.975\].*level=0.9"):
+        quick_fit("quantile", "y ~ u", d, TAUS, posterior="ald").band(d, 0.95)
+    median = quick_fit("quantile", "y ~ u", d, 0.5, posterior="ald")
+    for method in (median.band, median.centile, median.simulate, lambda rows: median.exceedance(rows, 1)):
         with pytest.raises(sb.InputError, match="tau="):
             method(d)
+    assert median.score(d).measure.tolist() == ["pinball", "below"]
+
+
+def test_the_quantiles_shown_change_no_band_or_centile(chart):
+    d, fit = chart
+    median = quick_fit("quantile", "log(y) ~ s(u)", d, 0.5)
+    np.testing.assert_allclose(median.centile(d).z, fit.centile(d).z, atol=1e-3)
+    np.testing.assert_allclose(median.band(d, 0.99), fit.band(d, 0.99), atol=1e-3)
+    new = simulated(20_000, 1).assign(y=lambda d: d.u + (0.1 + 0.2 * d.u) * d.e)
+    np.testing.assert_allclose(sides(median, new, 0.98).mean(), 0.01, atol=0.006)  # three SDs of a fitted centile
+
+
+@both
+def test_far_responses_keep_their_order_and_get_moderate_scores(model):
+    fit = quick_fit(model, "y ~ x", simulated(500).assign(y=lambda d: d.e))
+    z = fit.centile({"x": 0, "y": [-1e50, -32, -10, -6, 6, 10, 32, 1e50]}).z.to_numpy()
+    assert (np.diff(z) > 0).all() and np.abs(z).max() == 8 and 4.5 < z[-2] < 7
+    with pytest.warns(sb.FitWarning, match="tails beyond"):
+        upper = fit.band({"x": [0]}, 1 - 2e-9).upper
+    if model == "mean":
+        assert fit.centile({"x": 0, "y": upper}).z[0] == pytest.approx(stats.norm.isf(1e-9), abs=1e-4)
+
+
+@both
+def test_exceedances_are_near_the_truth_on_either_scale(model, chart):
+    fit, u = quick_fit(model, "log(y) ~ s(u)", chart[0]), np.linspace(0.1, 0.9, 9)
+    limits = np.exp(u + 1.2816 * (0.1 + 0.2 * u))
+    table = fit.exceedance({"u": u, "limit": limits}, "limit", scale="original")
+    assert 0.1 < np.abs((table.estimate - 0.1) / table.sd).max() < 3.5 and table.sd.max() < 0.025
+    np.testing.assert_allclose(fit.exceedance({"u": u}, np.log(limits)).estimate, table.estimate)
+    np.testing.assert_allclose(1 - fit.centile({"u": u, "y": limits}).centile / 100, table.estimate)
+    edges = fit.exceedance({"u": [0.5, 0.5, np.nan, 0.5]}, [0, -1, 1, np.nan], scale="original")
+    np.testing.assert_array_equal(edges.lower, [1, 1, np.nan, np.nan])
+    for bad in ([1, 2], None, "absent", np.nan):
+        with pytest.raises(sb.InputError):
+            fit.exceedance({"u": u}, bad)
+
+
+def test_a_point_mass_keeps_its_share():
+    d = simulated(4000).assign(y=lambda d: np.maximum(2 * d.u + d.e - 0.3, 0))
+    fit, at = quick_fit("quantile", "y ~ u", d), pd.DataFrame({"u": [0.3, 0.5, 0.8]})
+    positive = stats.norm.cdf(2 * at.u - 0.3)
+    np.testing.assert_allclose(fit.exceedance(at, 0).estimate, positive, atol=0.04)  # about three SDs
+    np.testing.assert_allclose((fit.simulate(at, 20_000, 1) > 0).mean(axis=0), positive, atol=0.04)
+    np.testing.assert_allclose(fit.centile(at.assign(y=0)).centile, 50 * (1 - positive), atol=2)
+    assert fit.exceedance(at, -0.1).lower.tolist() == [1] * 3
+    assert fit.band(at, 0.95).lower.tolist() == [0] * 3 and fit.predict_draws(at).min() == 0
+
+
+def test_censoring_limits_the_distribution():
+    d = simulated(1500).assign(y=lambda d: np.minimum(d.e, 0.5), seen=lambda d: d.e < 0.5)
+    fit, at = quick_fit("quantile", "Surv(y, seen) ~ x", d, 0.3), {"x": [0, 0]}
+    with pytest.warns(sb.FitWarning, match="In 1 of the rows"):
+        table = fit.exceedance(at, [-0.5, 1.5])
+    assert table.estimate[0] == pytest.approx(stats.norm.cdf(0.5), abs=0.04) and table.lower[1] == 0
+    with pytest.warns(sb.FitWarning, match="extrapolated"):
+        fit.simulate(at, 2)
+    for question in (lambda: fit.band(at, 0.9), lambda: fit.score(d)):
+        with pytest.raises(sb.InputError, match="censor"):
+            question()
+
+
+@both
+def test_simulated_responses_follow_the_law_and_share_the_fits_error(model):
+    fit = quick_fit(model, "y ~ x", simulated(400).assign(y=lambda d: d.x + d.e))
+    at = pd.DataFrame({"x": np.zeros(400)})
+    drawn = fit.simulate(at, 1000, seed=1)
+    assert (drawn > 1).mean() == pytest.approx(fit.exceedance(at[:1], 1).estimate[0], abs=0.004)
+    centre = fit.predict(at[:1], tau=None if model == "mean" else 0.5).sd.iloc[0]
+    assert drawn.mean(axis=1).std() == pytest.approx(np.hypot(centre, drawn.std() / 20), rel=0.08)
+    np.testing.assert_array_equal(fit.simulate(at[:3], 5, seed=2), fit.simulate(at[:3], 5, seed=2))
+    assert np.isnan(fit.simulate({"x": [0, np.nan]}, 3)).tolist() == [[False, True]] * 3
+    with pytest.raises(sb.InputError, match="Lower draws"):
+        fit.simulate(at, 10**7)
+
+
+@both
+def test_scores_match_their_closed_forms(model):
+    d = simulated(24_000).assign(y=lambda d: d.x + 2 * d.e)
+    table = quick_fit(model, "y ~ x", d[:4000]).score(d[4000:], tau=[0.1, 0.5]).set_index("measure")
+    truths = {"pinball": 2 * stats.norm.pdf(stats.norm.ppf([0.1, 0.5])), "crps": 2 / np.sqrt(np.pi)}
+    for measure, truth in truths.items():
+        assert np.all(np.abs(table.estimate[measure] - truth) < 3.5 * table.se[measure])
+    np.testing.assert_allclose(table.estimate["below"], [0.1, 0.5], atol=0.03)
+    np.testing.assert_allclose(table.se["below"], np.sqrt([0.09 / 20_000, 0.25 / 20_000]), rtol=0.1)
+
+
+def test_scores_use_the_weights_and_the_clusters(chart):
+    d = chart[0].assign(w=lambda d: d.v + 0.1)
+    fit = quick_fit("quantile", "log(y) ~ u", d, 0.8, weights="w", cluster="unit")
+    residuals = d.y - fit.predict(d, scale="original").estimate
+    losses, shares = residuals * (0.8 - (residuals < 0)), d.w / d.w.sum()
+    sums = (shares * (losses - shares @ losses)).groupby(d.unit).sum()
+    found = fit.score(d, scale="original").iloc[0]
+    np.testing.assert_allclose([found.estimate, found.se], [shares @ losses, np.sqrt(sums @ sums * 40 / 39)])
+    assert fit.score(d[["u", "y"]], scale="original").estimate[0] == pytest.approx(losses.mean())
 
 
 def test_a_mean_fit_warns_of_a_level_that_its_rows_cannot_show():

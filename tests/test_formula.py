@@ -6,7 +6,9 @@ import random
 
 import pytest
 
+import semibayes as sb
 from semibayes import InputError
+from semibayes.design.sample import read_formula
 from semibayes.formula import Call, Variable
 from semibayes.terms import parse
 from semibayes.terms.linear import Linear
@@ -220,3 +222,35 @@ def test_damaged_formulas_parse_or_raise_input_error():
         except InputError as error:
             assert len(str(error)) > 20
     assert 100 < accepted < 2400
+
+
+COLUMNS = {name: [1, 2] for name in ("y", "a", "b c", "g", "w")}
+
+
+@pytest.mark.parametrize(
+    ("text", "spelt"),
+    [
+        ("log(y) ~ .", "log(y) ~ a + `b c` + g"),
+        ("y ~ . - a + s(a)", "y ~ (a + `b c` + g) - a + s(a)"),
+        ("y ~ .^2 + (1 | g)", "y ~ (a + `b c`)^2 + (1 | g)"),
+        ("Surv(y, g) ~ . + offset(.5 * a)", "Surv(y, g) ~ (`b c`) + offset(.5 * a)"),
+    ],
+)
+def test_a_dot_is_every_other_column(text, spelt):
+    assert read_formula(text, COLUMNS, "w").text == spelt
+
+
+@pytest.mark.parametrize(
+    ("text", "data", "message"),
+    [("y ~ s(.)", COLUMNS, "name each one"), ("y ~ .", {"y": [1]}, "have none"), ("y ~ .", {"a`": [1]}, "Rename")],
+)
+def test_a_dot_that_cannot_be_spelt_out_says_why(text, data, message):
+    with pytest.raises(InputError, match=message):
+        read_formula(text, data)
+
+
+@pytest.mark.xfail(strict=True, raises=InputError, reason="the fit functions parse the formula without the data")
+@pytest.mark.parametrize("fit", [sb.fit_mean, sb.fit_quantile])
+def test_a_fit_takes_a_dot(fit):
+    ozone = sb.example("ozone")[["Ozone", "Wind", "Temp", "Month"]]
+    assert fit("Ozone ~ .", ozone, weights="Month").coef().term.tolist() == ["Intercept", "Wind", "Temp"]

@@ -24,10 +24,10 @@ def anova(fit: FitState) -> pd.DataFrame:
     found: dict[str, dict[str, float]] = {}
     for hypothesis in of_terms(fit.spec):
         if process is None:
-            whole, parallel = simes(at_each(fit, hypothesis)[1]), np.nan
+            whole, parallel = simes(at_each(fit, hypothesis)), np.nan
         else:
             weights = process.weights(np.clip(_TAUS, process.levels[0], process.levels[-1]).tolist())
-            centre, spread, shape = _across(process, hypothesis, [c @ weights for c in (_CENTRE, _SPREAD, _SHAPE)])[1]
+            centre, spread, shape = _across(process, hypothesis, [c @ weights for c in (_CENTRE, _SPREAD, _SHAPE)])
             whole = either(centre, parallel := either(spread, shape))
         tests = found.setdefault(hypothesis.term, {})
         tests[hypothesis.name] = whole
@@ -39,11 +39,11 @@ def anova(fit: FitState) -> pd.DataFrame:
 
 @one_blas_thread()
 def at_each(fit: FitState, hypothesis: Hypothesis) -> np.ndarray:
-    """(2, series): the statistic and the p-value."""
+    """The p-value for each series."""
     posterior, blocks = fit.posterior, hypothesis.blocks
     # A monotone curve's estimate leans away from flat even when the truth is flat, so no such test holds.
     if not hypothesis.matrix.any() or any(block.monotone for block in blocks):
-        return np.full((2, len(posterior.mean)), np.nan)
+        return np.full(len(posterior.mean), np.nan)
     if isinstance(fit, QuantileState) and fit.process is not None:
         return _across(fit.process, hypothesis, list(fit.process.weights(fit.taus)[:, None]))
     if not isinstance(fit, MeanState) or any(isinstance(block, LocalBlock) for block in blocks):
@@ -55,11 +55,11 @@ def at_each(fit: FitState, hypothesis: Hypothesis) -> np.ndarray:
         df = float(fit.slope_dfs[hypothesis.linear - int(fit.spec.layout.formula.intercept)].min())
     statistic, shares = np.square(matrix @ posterior.mean[0]).sum(), hypothesis.shares(posterior.edf[0], len(matrix))
     # The mean's smoothing is a mode, which follows the noise. As in mgcv, 2h - h^2 in place of h allows for that.
-    return np.array([[statistic], [p_value(statistic, shares * (2 - shares), df)]])
+    return np.array([p_value(statistic, shares * (2 - shares), df)])
 
 
 def _across(process: QuantileProcess, hypothesis: Hypothesis, combinations: list[np.ndarray]) -> np.ndarray:
-    """(2, combination): tests at each set of combinations of the levels, from before any monotone constraint."""
+    """The p-value at each set of combinations of the levels, from before any monotone constraint."""
     loadings, sds = process.directions[:, process.index], np.sqrt(process.covariance.diagonal())
     matrix = independent_rows(hypothesis.matrix, np.linalg.norm(loadings * sds, axis=1))
     loadings, offset, out = matrix @ loadings, matrix @ process.offset, []
@@ -74,5 +74,5 @@ def _across(process: QuantileProcess, hypothesis: Hypothesis, combinations: list
         shares = np.tile(
             hypothesis.shares(process.edf[np.abs(process.levels - 0.5).argmin()], len(matrix)), len(weights)
         )
-        out.append((statistic, p_value(statistic, np.sort(shares)[::-1][: len(turn)], process.t_df)))
-    return np.transpose(out)
+        out.append(p_value(statistic, np.sort(shares)[::-1][: len(turn)], process.t_df))
+    return np.array(out)

@@ -66,7 +66,7 @@ def exceedance(fit: FitState, data: Any, threshold: Any, level: float, scale: st
     z, sd = np.full((2, len(new.index)), np.nan)
     for span, law in laws(fit, new):
         z[positions[span]] = scores = law.scores(np.nan_to_num(values[positions[span]], neginf=0))
-        sd[positions[span]] = law.sds(scores) / law.slopes(scores[None])[0]
+        sd[positions[span]] = law.score_sds(scores)
     certain = ((values < least) | (values == -np.inf) | (values >= most)) & new.complete
     z[certain], sd[certain] = np.where(values[certain] >= most, np.inf, -np.inf), 0
     z[np.isnan(values)] = np.nan

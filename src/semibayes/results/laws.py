@@ -66,8 +66,12 @@ class Law(ABC):
         """Each row's quantiles at these whole positions."""
 
     @abstractmethod
-    def sds(self, scores: np.ndarray) -> np.ndarray:
-        """The SD of each row's fitted quantile at its own score, both as (row,)."""
+    def score_sds(self, scores: np.ndarray) -> np.ndarray:
+        """The posterior SD of the score of each row's value, both as (row,)."""
+
+    @abstractmethod
+    def predictive(self, scores: np.ndarray) -> np.ndarray:
+        """`quantiles` at common scores, allowing for their own error."""
 
     def quantiles(self, scores: np.ndarray) -> np.ndarray:
         left, shares = self._between(scores)
@@ -99,12 +103,6 @@ class Law(ABC):
         low, high = (np.clip(np.clip(scores, *self.span) + step, *self.span) for step in (-_SPAN, _SPAN))
         return np.maximum((self.quantiles(high) - self.quantiles(low)) / (high - low), 1e-150)
 
-    def predictive(self, scores: np.ndarray) -> np.ndarray:
-        """More than its share of new rows falls beyond a noisy quantile, so its error counts as spread in the rows."""
-        slopes = self.slopes(scores)
-        sds = np.array([self.sds(np.full(slopes.shape[1], score)) if score else 0 * slopes[0] for (score,) in scores])
-        return self.quantiles(scores) + scores * (np.hypot(slopes, sds) - slopes)
-
     def _between(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The knot before each score, and its share of the way to the next."""
         positions = np.interp(scores, *self.path)
@@ -128,6 +126,19 @@ class _TabledLaw(Law):
     def knots(self, positions: np.ndarray) -> np.ndarray:
         return _picked(self.table, positions)
 
+    @abstractmethod
+    def sds(self, scores: np.ndarray) -> np.ndarray:
+        """The SD of each row's fitted quantile at its own score, both as (row,)."""
+
+    def score_sds(self, scores: np.ndarray) -> np.ndarray:
+        return self.sds(scores) / self.slopes(scores[None])[0]
+
+    def predictive(self, scores: np.ndarray) -> np.ndarray:
+        """More than its share of new rows falls beyond a noisy quantile, so its error counts as spread in the rows."""
+        slopes = self.slopes(scores)
+        sds = np.array([self.sds(np.full(slopes.shape[1], score)) if score else 0 * slopes[0] for (score,) in scores])
+        return self.quantiles(scores) + scores * (np.hypot(slopes, sds) - slopes)
+
 
 class JointLaw(_TabledLaw):
     """The quantile function that `predict` gives at any tau."""
@@ -145,8 +156,6 @@ class JointLaw(_TabledLaw):
         self.table = np.vstack([self._mixture[0] @ ordered, ordered, self._mixture[-1] @ ordered])
 
     def sds(self, scores: np.ndarray) -> np.ndarray:
-        if np.ptp(scores) == 0:
-            return moments(self._at(scores[0]), self._rows, ordered=False)[1, 0]
         positions, out = np.interp(scores, _SD_SCORES, np.arange(len(_SD_SCORES))), np.zeros(len(scores))
         for position, score in enumerate(_SD_SCORES):  # each row needs only the two that it lies between
             if len(near := np.flatnonzero(np.abs(positions - position) < 1)):
@@ -167,9 +176,8 @@ class JointLaw(_TabledLaw):
 
     def _at(self, score: float) -> QuantileState:
         """With no regard to censoring, which callers answer for."""
-        taus, cache = (float(ndtr(np.clip(score, -EDGE, EDGE))),), self._fit.cache
-        key = f"at {taus}" if score in _SD_SCORES else "at the last score"
-        if key not in cache or cache[key].taus != taus:
+        taus, cache = (float(ndtr(score)),), self._fit.cache
+        if (key := f"at {taus}") not in cache:
             cache[key] = replace(self._fit, taus=taus, posterior=self._process.at(taus))
         return cache[key]
 
@@ -220,12 +228,12 @@ class MeanLaw(Law):
         distances += np.square(scores * self._blur)
         return self._median + np.copysign(np.sqrt(distances, out=distances), scores, out=distances)
 
-    def sds(self, scores: np.ndarray) -> np.ndarray:
+    def score_sds(self, scores: np.ndarray) -> np.ndarray:
         """A row's scale is about as well known as its mean. The errors' shape adds the rest of a sample quantile's."""
         scores = np.clip(scores, -EDGE, EDGE)
         normal, below = 1 + scores**2 / 2, ndtr(scores)
         shape = np.maximum(below * (1 - below) * 2 * np.pi * np.exp(scores**2) - normal, 0) / self._count
-        return np.sqrt(normal * self._sd**2 + shape * self.slopes(scores[None])[0] ** 2)
+        return np.sqrt(normal * (self._sd / self.slopes(scores[None])[0]) ** 2 + shape)
 
     def predictive(self, scores: np.ndarray) -> np.ndarray:
         return self.quantiles(scores)

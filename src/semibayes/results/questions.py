@@ -11,6 +11,7 @@ from semibayes.errors import InputError, listing, suggestion
 from semibayes.results.anova import at_each
 from semibayes.results.curves import CurvePoints, find_curves, given_points, overlap, points_of, whole_effect
 from semibayes.results.hypotheses import of_curve
+from semibayes.results.simultaneous import furthest
 from semibayes.results.state import FitState
 from semibayes.settings import check_choice
 from semibayes.tables import Factor, select
@@ -55,12 +56,13 @@ def group_difference(
 
 
 def curve_tests(fit: FitState, name: str | None) -> pd.DataFrame:
-    rows = [
-        (hypothesis.term, hypothesis.name, *row)
-        for curve in (fit.spec.curves if name is None else find_curves(fit.spec, name))
-        for hypothesis in of_curve(fit.spec, curve)
-        for row in zip(*fit.keys.values(), *at_each(fit, hypothesis), strict=True)
-    ]
+    rows = []
+    for curve in fit.spec.curves if name is None else find_curves(fit.spec, name):
+        for hypothesis in of_curve(fit.spec, curve):
+            p_values = at_each(fit, hypothesis)
+            distances = p_values if np.isnan(p_values).all() else furthest(fit.posterior, hypothesis.matrix)
+            results = zip(*fit.keys.values(), distances, p_values, strict=True)
+            rows += [(hypothesis.term, hypothesis.name, *row) for row in results]
     return pd.DataFrame(rows, columns=["term", "hypothesis", *fit.keys, "statistic", "p_value"])
 
 

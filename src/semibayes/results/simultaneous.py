@@ -1,4 +1,4 @@
-"""The largest standardised error along a curve, which gives both its simultaneous band and its tests."""
+"""The largest standardised error along a curve, which gives its simultaneous band, and a cautious test."""
 
 import numpy as np
 from scipy.special import ndtr, stdtr
@@ -28,17 +28,21 @@ def banded(posterior: Posterior, matrix: np.ndarray, level: float, simultaneous:
     return estimates
 
 
-def all_zero(posterior: Posterior, matrix: np.ndarray) -> np.ndarray:
-    """(2, tau): how many SDs from zero the furthest of these combinations is, and the p-value of that."""
-    out = np.empty((2, len(posterior.mean)))
+def furthest(posterior: Posterior, matrix: np.ndarray) -> np.ndarray:
+    """For each series, how many SDs from zero the furthest of these combinations is."""
     means, sds = combine(posterior, matrix, 0.5).values[:2]
-    for index, (mean, sd) in enumerate(zip(means, sds, strict=True)):
-        statistic = np.abs(mean / _divisor(sd)).max()
+    return np.array([np.abs(mean / _divisor(sd)).max() for mean, sd in zip(means, sds, strict=True)])
+
+
+def all_zero(posterior: Posterior, matrix: np.ndarray) -> np.ndarray:
+    """For each series, the p-value of `furthest`."""
+    out, sds = np.empty(len(posterior.mean)), combine(posterior, matrix, 0.5).values[1]
+    for index, (statistic, sd) in enumerate(zip(furthest(posterior, matrix), sds, strict=True)):
         largest = _largest_errors(posterior, index, matrix, sd)
         beyond = np.count_nonzero(largest >= statistic)
         tail = ndtr(-statistic) if posterior.t_df is None else stdtr(posterior.t_df, -statistic)
         simulated = (beyond + 1) / (len(largest) + 1)
-        out[:, index] = statistic, simulated if beyond >= _RESOLVED else min(simulated, 2 * tail * len(matrix))
+        out[index] = simulated if beyond >= _RESOLVED else min(simulated, 2 * tail * len(matrix))
     return out
 
 
