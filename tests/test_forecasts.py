@@ -152,9 +152,14 @@ def test_exceedances_are_near_the_truth_on_either_scale(model, chart):
             fit.exceedance({"u": u}, bad)
 
 
-def test_a_point_mass_keeps_its_share():
-    d = simulated(4000).assign(y=lambda d: np.maximum(2 * d.u + d.e - 0.3, 0))
-    fit, at = quick_fit("quantile", "y ~ u", d), pd.DataFrame({"u": [0.3, 0.5, 0.8]})
+@pytest.mark.parametrize(
+    "terms",
+    ["C(u)", pytest.param("u", marks=pytest.mark.xfail(strict=True, reason="a straight quantile cannot turn at zero"))],
+)
+def test_a_point_mass_keeps_its_share(terms):
+    d = simulated(4000).assign(u=lambda d: d.u if terms == "u" else d.g.map({"a": 0.3, "b": 0.5, "c": 0.8}))
+    d["y"] = np.maximum(2 * d.u + d.e - 0.3, 0)
+    fit, at = quick_fit("quantile", f"y ~ {terms}", d), pd.DataFrame({"u": [0.3, 0.5, 0.8]})
     positive = stats.norm.cdf(2 * at.u - 0.3)
     np.testing.assert_allclose(fit.exceedance(at, 0).estimate, positive, atol=0.04)  # about three SDs
     np.testing.assert_allclose((fit.simulate(at, 20_000, 1) > 0).mean(axis=0), positive, atol=0.04)

@@ -153,6 +153,9 @@ class JointLaw(_TabledLaw):
         at_levels = replace(fit, taus=tuple(process.levels))
         ordered = _rearranged(at_levels, process, self._design, layout.groups(rows.values), rows.values)
         ordered += rows.offset
+        for side, bound in zip((1, -1), process.bounds, strict=True):
+            if np.isfinite(bound):
+                _continue_into_mass(ordered[::side], ndtri(process.levels)[::side], bound, side)
         self.table = np.vstack([self._mixture[0] @ ordered, ordered, self._mixture[-1] @ ordered])
 
     def sds(self, scores: np.ndarray) -> np.ndarray:
@@ -166,6 +169,16 @@ class JointLaw(_TabledLaw):
                     sds = moments(state, subset(self._rows, near), ordered=False)[1, 0]
                 out[near] += (1 - np.abs(positions[near] - position)) * sds
         return out
+
+    def score_sds(self, scores: np.ndarray) -> np.ndarray:
+        """Beside a point mass, its edge may be anywhere between two levels."""
+        sds, (least, most) = super().score_sds(scores), self._process.bounds
+        if not np.isfinite([least, most]).any():
+            return sds
+        left = self._between(scores[None])[0]
+        beside = (self.knots(left) <= least) | (self.knots(left + 1) >= most)
+        gaps = np.interp(left + 1, *self.path[::-1]) - np.interp(left, *self.path[::-1])
+        return np.hypot(sds, (beside * gaps)[0] / np.sqrt(12))
 
     def gradient(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(level, column): of the weighted sum of each row's quantile at its own score, in the raw coefficients."""
@@ -243,6 +256,20 @@ def _picked(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
     if positions.shape[1] == 1:
         return table[positions[:, 0]]
     return table.ravel().take(positions * table.shape[1] + np.arange(table.shape[1]))
+
+
+def _continue_into_mass(quantiles: np.ndarray, scores: np.ndarray, bound: float, side: int) -> None:
+    """In place, and from the bound inwards. A quantile function has a corner where it leaves a point mass.
+
+    A path from the last level in the mass would cut that corner, and so understate the mass. The levels within it
+    continue the slope of the two that are next outside it.
+    """
+    heights, rows = side * (quantiles - bound), np.arange(quantiles.shape[1])
+    first = np.minimum((heights <= 0).sum(axis=0), len(scores) - 2)
+    slopes = (heights[first + 1, rows] - heights[first, rows]) / (scores[first + 1] - scores[first])
+    continued = heights[first, rows] + slopes * (scores[:, None] - scores[first])
+    lowered = (heights <= 0) & (continued < heights) & (np.arange(len(scores))[:, None] < first)
+    quantiles[lowered] = bound + side * continued[lowered]
 
 
 def _straight(scores: np.ndarray) -> np.ndarray:
