@@ -1,9 +1,7 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from answers import decompositions
 from known import MODELS, quick_fit, simulated, wave
 from scipy import stats
 
@@ -11,7 +9,6 @@ import semibayes as sb
 
 pytestmark = pytest.mark.filterwarnings("ignore::semibayes.FitWarning")
 both = pytest.mark.parametrize("model", MODELS)
-STUDIES = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "answers.py"))
 
 
 def p_values(fit):
@@ -93,9 +90,7 @@ def test_effects_and_exceedances_have_sds_of_the_right_size(model):
 
 def test_a_decompositions_intervals_hold_their_share():
     found = [
-        held
-        for seed in range(30)
-        for *_, held in STUDIES["decompositions"](np.random.default_rng(seed), 400, "quantile", "plain")
+        held for seed in range(30) for *_, held in decompositions(np.random.default_rng(seed), 400, "quantile", "plain")
     ]
     assert 0.87 < np.mean(found) < 0.995  # nine correlated intervals from each data set
 
