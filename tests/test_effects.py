@@ -145,15 +145,14 @@ def test_a_decomposition_matches_the_normal_laws_closed_form(two_groups):
         truth = np.ravel([second - first, composition, second - first - composition], order="F")
         assert 0.1 < np.abs((table.estimate - truth) / table.sd).max() < 3.5
         assert table.part.tolist()[:3] == ["total", "composition", "structure"] and table.contrast[0] == "1 - 0"
-    # Somewhat below the SD of a difference between two sample medians, and above that of two means.
-    assert np.sqrt(7 / 3000) < table.sd[3] < np.sqrt(np.pi / 2 * 7 / 3000)
+    assert table.sd[3] == pytest.approx(np.sqrt(np.pi / 2 * 7 / 3000), rel=0.1)  # that of two sample medians
 
 
 def test_a_decomposition_follows_the_weights_and_the_scale(two_groups):
     d = two_groups.assign(y=np.exp(two_groups.y / 4), w=np.exp(two_groups.x / 3))
     total = sb.decompose("log(y) ~ x", d, "b", 0.7, scale="original", weights="w").iloc[0]
     own = [np.quantile(rows.y, 0.7, weights=rows.w, method="inverted_cdf") for _, rows in d.groupby("b")]
-    assert abs(total.estimate - (own[1] - own[0])) < 2 * total.sd < 0.2
+    assert abs(total.estimate - (own[1] - own[0])) < 0.2 * total.sd < 0.02
 
 
 @pytest.mark.parametrize(

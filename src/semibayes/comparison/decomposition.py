@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from semibayes.api.quantile import fit_quantile
-from semibayes.design.sample import read_formula, training_sample
+from semibayes.design.sample import Sample, read_formula, training_sample
 from semibayes.errors import FitWarning, InputError, listing, suggestion, warn
 from semibayes.formula import columns_of
+from semibayes.inference.robust import quantiles
 from semibayes.results.estimates import Estimates, critical_value
 from semibayes.results.given import Given
 from semibayes.results.marginal import Marginal, marginal
@@ -41,7 +42,7 @@ def decompose(
     """Split the gap between two groups' own quantiles, the second's less the first's, into two parts.
 
     The counterfactual is the other group's rows under the reference group's coefficients. From the reference group to
-    it is the "composition", and from it to the other group the "structure".
+    it is the "composition", and the rest of the gap between the sample quantiles is the "structure".
 
     Parameters
     ----------
@@ -97,7 +98,7 @@ def decompose(
     for hidden, quantile in zip(np.max([some.hidden for some in found], axis=0), taus, strict=True):
         if hidden > _FEW_HIDDEN:
             warn(f"Censoring hides the level of tau={quantile:g} for {hidden:.0%} of the rows: it is extrapolated.")
-    estimate, variance = _parts(fits, own, found, scale)
+    estimate, variance = _parts(fits, found, taus, scale)
     critical = max(critical_value(fit.posterior, level) for fit in fits)
     labels = {"contrast": np.full(len(_PARTS), f"{second} - {first}", object), "part": np.array(list(_PARTS), object)}
     sign = 1 if order[0] == first else -1
@@ -129,21 +130,44 @@ def _fit(name: str, formula: str, rows: pd.DataFrame, **options: Any) -> Quantil
     return fit
 
 
-def _parts(fits: list[QuantileState], own: list[Given], found: list[Marginal], scale: str) -> np.ndarray:
-    """(2, tau, part): the estimates and their variances, from each fit's error and each group's sampling of rows."""
-    signs, values, slopes = np.array(list(_PARTS.values()), float), [], []
-    for fit, some in zip((fits[0], *fits), found, strict=True):
-        to_scale = predictor_map(fit, scale)
-        values.append(to_scale(some.values))
-        slopes.append(derivative(to_scale, some.values, float(np.sqrt(fit.posterior.covariance[0, 0, 0]))))
-    factors, variance = signs[:, :, None] * slopes, np.zeros((len(some.values), len(signs)))
-    for fit, rows, priced, sampled in zip(fits, own, ((0, 1), (2,)), ((0,), (1, 2)), strict=True):
-        assert fit.process is not None
+def _parts(fits: list[QuantileState], found: list[Marginal], taus: np.ndarray, scale: str) -> np.ndarray:
+    """(2, tau, part): the estimates and their variances. `found` are the three quantiles of `_PARTS`."""
+    signs, to_scale = np.array(list(_PARTS.values()), float), [predictor_map(fit, scale) for fit in (fits[0], *fits)]
+    size = float(np.sqrt(fits[0].posterior.covariance[0, 0, 0]))
+    values = np.array([own(some.values) for own, some in zip(to_scale, found, strict=True)])
+    slopes = np.array([derivative(own, some.values, size) for own, some in zip(to_scale, found, strict=True)])
+    factors, estimate = signs[:, :, None] * slopes, (signs @ values).T
+    variance, of_gap = np.zeros_like(estimate), signs[:, 2]  # the total and the structure
+    for fit, own, sign, priced, sampled in zip(fits, (0, 2), (-1, 1), ((0, 1), (2,)), ((0,), (1, 2)), strict=True):
+        sample = fit.rows()
         for part, factor in enumerate(factors):
             gradients = np.sum([factor[j, :, None] * found[j].gradients for j in priced], axis=0)
             influences = np.sum([factor[j, :, None] * found[j].influences for j in sampled], axis=0)
-            if rows.clusters is not None:
-                influences = np.array([np.bincount(rows.clusters, row) for row in influences])
-            variance[:, part] += (gradients @ fit.process.covariance * gradients).sum(axis=1)
-            variance[:, part] += np.square(influences).sum(axis=1)
-    return np.array([(signs @ values).T, variance])
+            variance[:, part] += _fit_variance(fit, gradients) + _sampling_variance(sample, influences)
+        if not fit.origin.censored:  # the gap itself need not rest on the formula
+            seen, extra = _observed(fit, found[own], taus)
+            estimate += np.outer(sign * (to_scale[own](seen) - values[own]), of_gap)
+            variance += np.outer(extra * slopes[own] ** 2, of_gap)
+    return np.array([estimate, variance])
+
+
+def _observed(fit: QuantileState, modelled: Marginal, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A group's sample quantiles, and their variance beyond the model's. As in Hausman's test, that part is apart."""
+    sample = fit.rows()
+    seen = quantiles(sample.response, taus, sample.weights)
+    shares = (1 if sample.weights is None else sample.weights) / len(sample)
+    below = sample.response <= seen[:, None]
+    influences = (below - (below * shares).sum(axis=1, keepdims=True)) * shares / modelled.densities[:, None]
+    of_model = _fit_variance(fit, modelled.gradients) + _sampling_variance(sample, modelled.influences)
+    return seen, np.maximum(_sampling_variance(sample, influences) - of_model, 0)
+
+
+def _fit_variance(fit: QuantileState, gradients: np.ndarray) -> np.ndarray:
+    assert fit.process is not None
+    return (gradients @ fit.process.covariance * gradients).sum(axis=1)
+
+
+def _sampling_variance(sample: Sample, influences: np.ndarray) -> np.ndarray:
+    if sample.clusters is not None:
+        influences = np.array([np.bincount(sample.clusters, row) for row in influences])
+    return np.square(influences).sum(axis=1)

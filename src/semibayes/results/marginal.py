@@ -22,6 +22,7 @@ class Marginal:
     """Each array has the quantiles on its first axis. Point masses at bounds are not applied."""
 
     values: np.ndarray
+    densities: np.ndarray
     gradients: np.ndarray  # in the fit's theta
     influences: np.ndarray  # of each of the rows, were they a sample
     hidden: np.ndarray  # the share of the rows for which it lies where censoring hides their distribution
@@ -45,6 +46,7 @@ def marginal(fit: QuantileState, given: Given, taus: np.ndarray) -> Marginal:
     side, limit = hidden_side(fit) or (0, 0.0)
     return Marginal(
         start + (taus - reached) / densities,
+        densities,
         gradients,
         (reached[:, None] - below) * shares / densities[:, None],
         (side * (below - limit) > 0) @ shares,
