@@ -106,3 +106,14 @@ def test_a_glass_ceiling_is_found_where_it_is():
     assert ((band.upper - band.lower) / (plain.upper - plain.lower)).between(1.15, stats.norm.isf(0.0025) / 1.96).all()
     with pytest.raises(sb.InputError, match="pair of levels"):
         fit.difference(0.1, 0.9, groups=("f", "m"))
+
+
+@pytest.mark.xfail(strict=True, reason="the band takes the mean's smoothing as known, which flattens this wave")
+def test_a_band_holds_a_faint_quick_wave():
+    at, held = np.linspace(0, 1, 101), 0
+    for seed in range(80):
+        d = simulated(500, seed).assign(y=lambda d: d.e + 0.2 * wave(2 * d.u))
+        band = sb.fit_mean("y ~ s(u)", d).curve("s(u)", at, simultaneous=True)
+        truth = 0.2 * (wave(2 * at) - wave(2 * d.u).mean())
+        held += ((band.lower <= truth) & (truth <= band.upper)).all()
+    assert_binomial(held, 80, 0.95)
