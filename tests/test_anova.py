@@ -60,16 +60,11 @@ def null_p_values():
     return {model: pd.concat(some) for model, some in tables.items()}
 
 
-NO_SHARES = pytest.mark.xfail(
-    strict=True, reason="the joint posterior does not keep how far its departures were shrunk"
-)
-
-
 @pytest.mark.parametrize(
     ("model", "hypothesis"),
     [
         *((model, name) for model in MODELS for name in ("zero", "constant")),
-        pytest.param("quantile", "parallel", marks=NO_SHARES),
+        ("quantile", "parallel"),
     ],
 )
 def test_a_true_hypothesis_is_rejected_at_its_level(null_p_values, model, hypothesis):

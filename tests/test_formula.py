@@ -13,7 +13,7 @@ from semibayes.formula import Call, Variable
 from semibayes.terms import parse
 from semibayes.terms.linear import Linear
 from semibayes.terms.local import Local
-from semibayes.terms.random import RandomIntercept
+from semibayes.terms.random import Random
 from semibayes.terms.smooth import Smooth
 
 
@@ -69,7 +69,7 @@ def test_names_are_tidied_text_without_settings():
     assert [t.name for t in formula.of(Linear)] == ["Solar.R", "birth weight", "收入", "आय", "I(x^2 + 1)", "C(g)", "s"]
     assert formula.of(Linear)[5].variables == (Variable("C(g)", "g", as_factor=True),)
     assert [term.name for term in formula.of(Smooth)] == ["s(u, by=z1)", "te(x, z)"]
-    assert formula.of(RandomIntercept) == [RandomIntercept("(1 | g)", Variable("g", "g", as_factor=True))]
+    assert formula.of(Random) == [Random("(1 | g)", Variable("g", "g", as_factor=True))]
 
 
 @pytest.mark.parametrize("settings", ["domain=(0, 1), fx=True", "domain = c(0,1), fx = TRUE", "domain=[0, 1.], fx=T"])
@@ -249,7 +249,6 @@ def test_a_dot_that_cannot_be_spelt_out_says_why(text, data, message):
         read_formula(text, data)
 
 
-@pytest.mark.xfail(strict=True, raises=InputError, reason="the fit functions parse the formula without the data")
 @pytest.mark.parametrize("fit", [sb.fit_mean, sb.fit_quantile])
 def test_a_fit_takes_a_dot(fit):
     ozone = sb.example("ozone")[["Ozone", "Wind", "Temp", "Month"]]

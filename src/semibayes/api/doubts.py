@@ -4,17 +4,14 @@ from semibayes.design import Spec
 from semibayes.inference.monotone import Constraint, contradicted
 from semibayes.inference.posterior import Posterior
 from semibayes.terms.local import Local
-from semibayes.terms.random import RandomIntercept
+from semibayes.terms.random import Random
 
 
 def dependent_curves(spec: Spec) -> list[str]:
     """Curves that lost their straight line to a covariate of another name, which must be theirs in disguise."""
     formula = spec.layout.formula
     named = [
-        variable.label
-        for term in formula.terms
-        if not isinstance(term, RandomIntercept | Local)
-        for variable in term.variables
+        variable.label for term in formula.terms if not isinstance(term, Random | Local) for variable in term.variables
     ]
     return [
         f"The covariate of {curve.name} is a linear function of other terms, so only their sum is determined. "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from semibayes.design import Spec
 from semibayes.inference.posterior import Posterior
-from semibayes.results import coefficients, forecasts, prediction, questions, simulation
+from semibayes.results import coefficients, forecasts, groups, prediction, questions, simulation
 from semibayes.results.anova import anova
 from semibayes.results.curves import curve_points
 from semibayes.results.differences import difference
@@ -17,6 +17,7 @@ from semibayes.results.effects import effects
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
 from semibayes.results.scoring import score
+from semibayes.results.selection import selection
 from semibayes.results.simultaneous import banded
 from semibayes.results.spread import without_rows
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
@@ -244,8 +245,9 @@ class Fit:
             A column to average within.
         level : float, default 0.95
             The probability that each interval holds.
-        scale : {"formula", "original"}, default "formula"
-            "original" undoes a log or a square root on the formula's left side.
+        scale : {"formula", "original", "response", "link"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side. With a family the answer is on the
+            response's scale, unless this is "link".
         tau : float or sequence of float, optional
             The quantiles to show, in place of the fit's own.
 
@@ -257,7 +259,7 @@ class Fit:
         return effects(self.state.at(tau), variable, data, by, level, scale)
 
     def random_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """Each group's intercept, for every `(1 | g)`.
+        """Each group's intercept and slopes, for every term such as `(1 + x | g)`.
 
         Parameters
         ----------
@@ -267,12 +269,38 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            `term`, `group`, `estimate`, `sd`, `lower` and `upper`.
+            `term`, `group`, `effect` if some are slopes, `estimate`, `sd`, `lower` and `upper`.
         """
-        return coefficients.random_effects(self.state, level)
+        return groups.random_effects(self.state, level)
+
+    def variance_components(self) -> pd.DataFrame:
+        """How the random effects vary between groups.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `term`, `groups`, `effect`, its `sd`, and its correlation with each earlier effect of the term.
+        """
+        return groups.variance_components(self.state)
+
+    def selection(self) -> pd.DataFrame:
+        """What a fit with `select=True` makes of each term.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `term`, and the probabilities that it is `absent`, `constant` and `varying`.
+        """
+        return selection(self.state)
 
     def predict(
-        self, data: Any, level: float = 0.95, *, scale: str = "formula", tau: Taus | None = None
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        scale: str = "formula",
+        new_groups: bool = False,
+        tau: Taus | None = None,
     ) -> pd.DataFrame:
         """The quantiles or the mean at each row, with an interval for that quantity itself. Quantiles never cross.
 
@@ -282,8 +310,11 @@ class Fit:
             A pandas, polars or Arrow table, or a dict of columns.
         level : float, default 0.95
             The probability that each interval holds.
-        scale : {"formula", "original"}, default "formula"
-            "original" undoes a log or a square root on the formula's left side.
+        scale : {"formula", "original", "response", "link"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side. With a family the answer is on the
+            response's scale, unless this is "link".
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
         tau : float or sequence of float, optional
             The quantiles to show, in place of the fit's own.
 
@@ -292,10 +323,16 @@ class Fit:
         pandas.DataFrame
             `estimate`, `sd`, `lower` and `upper`, under the index of `data`. They are missing for an incomplete row.
         """
-        return prediction.predict(self.state.at(tau), data, level, scale)
+        return prediction.predict(self.state.among(new_groups).at(tau), data, level, scale)
 
     def predict_draws(
-        self, data: Any, draws: int | None = None, *, scale: str = "formula", tau: Taus | None = None
+        self,
+        data: Any,
+        draws: int | None = None,
+        *,
+        scale: str = "formula",
+        new_groups: bool = False,
+        tau: Taus | None = None,
     ) -> np.ndarray:
         """Posterior draws of the quantiles or the mean at each row. Draw j is the same curve in every call.
 
@@ -305,8 +342,11 @@ class Fit:
             A pandas, polars or Arrow table, or a dict of columns.
         draws : int, optional
             How many. Left out, all that `draws()` has.
-        scale : {"formula", "original"}, default "formula"
-            "original" undoes a log or a square root on the formula's left side.
+        scale : {"formula", "original", "response", "link"}, default "formula"
+            "original" undoes a log or a square root on the formula's left side. With a family the answer is on the
+            response's scale, unless this is "link".
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
         tau : float or sequence of float, optional
             The quantiles to show, in place of the fit's own.
 
@@ -315,9 +355,11 @@ class Fit:
         numpy.ndarray
             With the axes (tau, draw, row), or for a mean (draw, row). They are missing for an incomplete row.
         """
-        return simulation.predict_draws(self.state.at(tau), data, draws, scale)
+        return simulation.predict_draws(self.state.among(new_groups).at(tau), data, draws, scale)
 
-    def band(self, data: Any, level: float | None = None, *, scale: str = "formula") -> pd.DataFrame:
+    def band(
+        self, data: Any, level: float | None = None, *, scale: str = "formula", new_groups: bool = False
+    ) -> pd.DataFrame:
         """For each row, the central range that a new response falls in.
 
         Parameters
@@ -328,15 +370,17 @@ class Fit:
             The chance that it does. Left out, it is 0.95, or the most that the quantiles shown allow.
         scale : {"formula", "original"}, default "formula"
             "original" undoes a log or a square root on the formula's left side.
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
 
         Returns
         -------
         pandas.DataFrame
             `level`, `estimate`, `sd`, `lower` and `upper`, under the index of `data`.
         """
-        return forecasts.band(self.state, data, level, scale)
+        return forecasts.band(self.state.among(new_groups), data, level, scale)
 
-    def centile(self, data: Any, *, scale: str = "formula") -> pd.DataFrame:
+    def centile(self, data: Any, *, scale: str = "formula", new_groups: bool = False) -> pd.DataFrame:
         """Where each row's observed response lies in its fitted distribution.
 
         Parameters
@@ -345,15 +389,19 @@ class Fit:
             A pandas, polars or Arrow table, or a dict of columns.
         scale : {"formula", "original"}, default "formula"
             "original" undoes a log or a square root on the formula's left side.
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
 
         Returns
         -------
         pandas.DataFrame
             `observed`, `median`, `centile` (0 to 100), `z`, and `beyond`, for one outside the quantiles shown.
         """
-        return forecasts.centile(self.state, data, scale)
+        return forecasts.centile(self.state.among(new_groups), data, scale)
 
-    def exceedance(self, data: Any, threshold: Any, level: float = 0.95, *, scale: str = "formula") -> pd.DataFrame:
+    def exceedance(
+        self, data: Any, threshold: Any, level: float = 0.95, *, scale: str = "formula", new_groups: bool = False
+    ) -> pd.DataFrame:
         """The probability that each row's response is above a threshold.
 
         Parameters
@@ -366,15 +414,19 @@ class Fit:
             The probability that each interval holds.
         scale : {"formula", "original"}, default "formula"
             That of the threshold. "original" is before a log or a square root on the formula's left side.
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
 
         Returns
         -------
         pandas.DataFrame
             `threshold`, `estimate`, `sd`, `lower` and `upper`, under the index of `data`.
         """
-        return forecasts.exceedance(self.state, data, threshold, level, scale)
+        return forecasts.exceedance(self.state.among(new_groups), data, threshold, level, scale)
 
-    def simulate(self, data: Any, draws: int = 1000, seed: int | None = None, *, scale: str = "formula") -> np.ndarray:
+    def simulate(
+        self, data: Any, draws: int = 1000, seed: int | None = None, *, scale: str = "formula", new_groups: bool = False
+    ) -> np.ndarray:
         """Draw new responses for each row, from its whole predictive distribution.
 
         Parameters
@@ -386,13 +438,15 @@ class Fit:
             Makes the draws repeatable.
         scale : {"formula", "original"}, default "formula"
             "original" undoes a log or a square root on the formula's left side.
+        new_groups : bool, default False
+            Whether the rows are of the population at large. The groups' columns are then not needed.
 
         Returns
         -------
         numpy.ndarray
             With the axes (draw, row). They are missing for an incomplete row.
         """
-        return simulation.simulate(self.state, data, draws, seed, scale)
+        return simulation.simulate(self.state.among(new_groups), data, draws, seed, scale)
 
     def score(self, data: Any = None, *, scale: str = "formula", tau: Taus | None = None) -> pd.DataFrame:
         """How well the fit predicts rows whose response is known.
@@ -594,6 +648,21 @@ class MeanFit(Fit):
     """A fit of the conditional mean, from `fit_mean`."""
 
     state: MeanState
+
+    @property
+    def family(self) -> str:
+        """The family's name."""
+        return "gaussian" if self.state.family is None else self.state.family.name
+
+    @property
+    def dispersion(self) -> float:
+        """The family's estimated dispersion. For the Gaussian it is the errors' variance."""
+        return self.sigma**2 if self.state.family is None else self.state.family.dispersion
+
+    @property
+    def power(self) -> float | None:
+        """The Tweedie's estimated power, and None for any other family."""
+        return self.state.family.power if self.state.family and self.family == "tweedie" else None
 
     @property
     def sigma(self) -> float:

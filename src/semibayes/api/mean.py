@@ -14,6 +14,7 @@ from semibayes.api.priors import check_magnitude, checked_prior, covers_splines,
 from semibayes.api.refine import refined
 from semibayes.api.selection import check_selection, selectable
 from semibayes.design import Sample, Spec, build, training_sample
+from semibayes.design.sample import read_formula
 from semibayes.errors import InputError, heard, warn
 from semibayes.families import FAMILIES, Family, family_named
 from semibayes.formula.restrictions import Restrictions, parse_restrictions
@@ -30,7 +31,7 @@ from semibayes.results.mean_tables import BayesComparison
 from semibayes.results.outcomes import labels_of
 from semibayes.results.state import MeanState, Origin
 from semibayes.settings import Prior, check_choice, check_number
-from semibayes.terms import Formula, LocalBlock, RandomBlock, parse
+from semibayes.terms import Formula, LocalBlock, RandomBlock
 from semibayes.terms.local import Local
 from semibayes.terms.splines import Spline
 from semibayes.terms.values import numbers
@@ -102,7 +103,7 @@ def fit_mean(
     InputError
         If the formula, the data or an argument cannot be used. The message names the cause.
     """
-    parsed, prior = parse(formula), checked_prior(prior)
+    parsed, prior = read_formula(formula, data, weights, cluster, trials), checked_prior(prior)
     _check_arguments(parsed, prior, sigma, liu)
     law = _family(family, trials, parsed, {"sigma": sigma, "restrict": restrict, "liu": liu})
     check_selection(parsed, prior, select)

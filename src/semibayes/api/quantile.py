@@ -14,6 +14,7 @@ from semibayes.api.refine import refined
 from semibayes.api.selection import check_selection, selectable
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
+from semibayes.design.sample import read_formula
 from semibayes.errors import InputError, heard, warn
 from semibayes.inference.mcmc.chains import LEAST_ESS, MOST_RHAT
 from semibayes.inference.monotone import make_monotone
@@ -31,9 +32,9 @@ from semibayes.models.quantile.problem import Problem
 from semibayes.models.quantile.ties import Ties
 from semibayes.results.state import Origin, QuantileState, marginals
 from semibayes.settings import Prior, Sampling, check_choice, check_count, checked_taus
-from semibayes.terms import Formula, parse
+from semibayes.terms import Formula
 from semibayes.terms.local import Local
-from semibayes.terms.random import RandomIntercept
+from semibayes.terms.random import Random
 
 _FEW_CLUSTERS = 15
 
@@ -91,7 +92,7 @@ def fit_quantile(
     InputError
         If the formula, the data or an argument cannot be used. The message names the cause.
     """
-    terms, taus, prior = parse(formula), checked_taus(tau), checked_prior(prior)
+    terms, taus, prior = read_formula(formula, data, weights, cluster), checked_taus(tau), checked_prior(prior)
     if method is None:
         method = "mcmc" if posterior == "ald" or sampling is not None else "fast"
     settings = _checked_settings(terms, posterior, method, sampling, cluster, seed)
@@ -222,7 +223,7 @@ def _checked_settings(
     settings = sampling or Sampling()
     if method == "fast" and settings != Sampling(threads=settings.threads):
         raise InputError('method="fast" runs no chains, so of the sampling settings it takes only threads.')
-    random = terms.of(RandomIntercept)
+    random = terms.of(Random)
     if local := terms.of(Local):
         raise InputError(f"{local[0].name} is a least squares smoother, for fit_mean. Use s() for quantiles.")
     if settings.algorithm == "metropolis" and (posterior != "ald" or random):

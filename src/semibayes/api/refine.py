@@ -11,7 +11,7 @@ from semibayes.inference.components import principal_axes
 from semibayes.settings import Prior
 from semibayes.terms import Formula, RandomBlock
 from semibayes.terms.base import Term
-from semibayes.terms.random import RandomIntercept
+from semibayes.terms.random import Random
 from semibayes.terms.training import values_of
 
 
@@ -30,7 +30,7 @@ def refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formul
 def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarray) -> list[Term]:
     """The terms with several effects in a group, turned so that one variance for each component describes them."""
     layout, values, turned = spec.layout, values_of(sample.variables), []
-    written = layout.formula.of(RandomIntercept)
+    written = layout.formula.of(Random)
     terms = {term.name: term for one in written for term in (*one.implied(layout.levels), one)}
     for block in layout.of(RandomBlock):
         if len(block.loadings) > 1:
@@ -38,6 +38,6 @@ def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarr
             own = first.effects if block.eliminated else first.coefficients[block.first : block.first + block.size]
             information = weights if first.information is None else weights * first.information
             axes = principal_axes(groups, first.residuals + groups.times(own), information)
-            assert isinstance(term, RandomIntercept)
+            assert isinstance(term, Random)
             turned.append(replace(term, loadings=block.loadings @ axes))
     return list(turned)

@@ -57,6 +57,7 @@ class QuantileProcess:
     shapes: np.ndarray
     mean: np.ndarray  # of theta
     covariance: np.ndarray
+    noise: np.ndarray | None  # the covariance of `mean` over samples, with no allowance for smoothing bias
     delta2: np.ndarray  # (level or 1, penalty, DELTA_LEVELS): the quantiles of each one's posterior
     edf: np.ndarray  # (level, design coordinate)
     follow_up: FollowUp | None = None

@@ -41,7 +41,7 @@ class Binned:
 
 
 def roughness(bins: Binned, nodes: np.ndarray) -> np.ndarray | None:
-    """The mode of the walk's log variance at `nodes`, between which the bins lie evenly. None if it may as well be level."""
+    """The mode of the walk's log variance at `nodes`, which have equally many bins between. None if level will do."""
     heights, least = bins.fitted + bins.residuals, -np.log(bins.precisions.sum())  # so smooth a walk is straight
     logs, misfit = np.full(len(nodes), least), bins.misfit()
     logs += max(_STARTS, key=lambda rise: _log_posterior(bins.x, heights, bins.precisions, logs + rise))

@@ -69,10 +69,10 @@ def _across(process: QuantileProcess, hypothesis: Hypothesis, combinations: list
         rows = (shapes[:, None] * loadings).reshape(-1, len(sds))
         estimate = rows @ process.mean + np.outer(weights.sum(axis=1), offset).ravel()
         turn = whitener(rows @ process.covariance @ rows.T)
-        statistic = np.square(turn @ estimate).sum()
-        # The process keeps no shares for departures from the location. The location's are larger, and so are safe.
-        shares = np.tile(
-            hypothesis.shares(process.edf[np.abs(process.levels - 0.5).argmin()], len(matrix)), len(weights)
-        )
-        out.append(p_value(statistic, np.sort(shares)[::-1][: len(turn)], process.t_df))
+        if process.noise is not None:
+            shares = np.maximum(np.linalg.eigvalsh(turn @ rows @ process.noise @ (turn @ rows).T), 0)
+        else:  # the location's shares are larger than those of the departures from it, and so are safe
+            shares = hypothesis.shares(process.edf[np.abs(process.levels - 0.5).argmin()], len(matrix))
+            shares = np.sort(np.tile(shares, len(weights)))[::-1][: len(turn)]
+        out.append(p_value(np.square(turn @ estimate).sum(), shares, process.t_df))
     return np.array(out)

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from semibayes.errors import InputError
-from semibayes.results.estimates import Estimates, combine, critical_value
+from semibayes.results.estimates import combine
 from semibayes.results.state import FitState, MeanState
-from semibayes.terms import RandomBlock
 
 
 def coefficients(fit: FitState, level: float) -> pd.DataFrame:
@@ -34,17 +32,3 @@ def covariance(fit: FitState) -> pd.DataFrame:
     names, linear = list(fit.spec.linear_names), fit.spec.linear_map
     tables = [pd.DataFrame(linear @ matrix @ linear.T, names, names) for matrix in fit.posterior.covariance]
     return tables[0] if len(tables) == 1 else pd.concat(tables, keys=fit.keys["tau"], names=["tau", "term"])
-
-
-def random_effects(fit: FitState, level: float) -> pd.DataFrame:
-    blocks, posterior = fit.spec.layout.of(RandomBlock), fit.posterior
-    if posterior.groups is None:
-        raise InputError("The formula has no random intercept, such as (1 | g).")
-    dense = np.array([posterior.mean, posterior.covariance.diagonal(axis1=1, axis2=2)])
-    eliminated = np.array([posterior.groups.mean, posterior.groups.variance])
-    mean, variance = np.concatenate(
-        [eliminated if b.eliminated else dense[..., b.first : b.first + b.size] for b in blocks], axis=2
-    )
-    terms, groups = np.array([(block.name, group) for block in blocks for group in block.levels], object).T
-    estimates = Estimates.symmetric(mean, variance, critical_value(posterior, level))
-    return estimates.table(fit.keys, {"term": terms, "group": groups})

@@ -12,7 +12,7 @@ from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
 from semibayes.inference.process import QuantileProcess
 from semibayes.results.observed import moments, pieces, subset
-from semibayes.results.prediction import _rearranged, mixed_quantiles, row_scales, row_stretches, unseen_variance
+from semibayes.results.prediction import mixed_quantiles, rearranged, row_scales, row_stretches, unseen_variance
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import THINNEST_TAIL
@@ -151,7 +151,7 @@ class JointLaw(_TabledLaw):
         layout = fit.spec.layout
         self._design = layout.rows(rows.values, len(rows.index))
         at_levels = replace(fit, taus=tuple(process.levels))
-        ordered = _rearranged(at_levels, process, self._design, layout.groups(rows.values), rows.values)
+        ordered = rearranged(at_levels, process, self._design, layout.groups(rows.values), rows.values)
         ordered += rows.offset
         for side, bound in zip((1, -1), process.bounds, strict=True):
             if np.isfinite(bound):

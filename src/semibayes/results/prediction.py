@@ -81,7 +81,7 @@ def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool 
         mean, variance = _moments(posterior, rows, groups := spec.layout.groups(values))
         shift = new.offset[span] if isinstance(new.offset, np.ndarray) else new.offset
         if isinstance(fit, QuantileState) and fit.process is not None and ordered:
-            estimates = _rearranged(fit, fit.process, rows, groups, values) + shift
+            estimates = rearranged(fit, fit.process, rows, groups, values) + shift
             part = Estimates.symmetric(estimates, variance, critical).values
             part[[0, 2, 3]] = np.clip(part[[0, 2, 3]], *fit.process.bounds)
             if level is not None and posterior.blind is not None and (seen := fit.process.follow_up):
@@ -103,7 +103,7 @@ def predictions(fit: FitState, new: NewRows, level: float | None, ordered: bool 
     return out
 
 
-def _rearranged(
+def rearranged(
     fit: QuantileState, process: QuantileProcess, rows: RowMatrix, groups: Groups, values: Values
 ) -> np.ndarray:
     """(tau, row). Each row's quantiles are put in order over the whole grid, whichever of them are asked for."""

@@ -72,6 +72,17 @@ class FitState(ABC):
     def at(self, tau: Any) -> Self:
         """The same fit, showing these quantiles. None leaves it as it is."""
 
+    def among(self, new_groups: bool) -> Self:
+        """With `new_groups`, the same fit for rows whose groups were never seen."""
+        if new_groups not in (True, False):
+            raise InputError(f"new_groups must be True or False, not {new_groups!r}.")
+        if not (new_groups and self.spec.layout.groupings):
+            return self
+        if "population" not in self.cache:
+            layout = replace(self.spec.layout, new_groups=True)
+            self.cache["population"] = replace(self, spec=replace(self.spec, layout=layout))
+        return self.cache["population"]
+
     def rows(self, data: Any = None) -> Sample:
         """The complete rows of `data`, or else the training rows, which a loaded fit does not have."""
         formula, origin = self.spec.layout.formula, self.origin

@@ -42,6 +42,7 @@ _PROCESS = Section(
     shapes="level theta",
     mean="theta",
     covariance="theta theta",
+    noise="? theta theta",
     delta2="source penalty rank",
     edf="level coordinate",
     follow_up=Section(FollowUp, side=int, limit=float, unseen="level", blind="blind column", levels="blind"),

@@ -14,10 +14,10 @@ from semibayes.formula.variables import numeric_variable
 from semibayes.terms.base import Term
 from semibayes.terms.linear import Linear
 from semibayes.terms.local import Local
-from semibayes.terms.random import RandomIntercept
+from semibayes.terms.random import Random
 from semibayes.terms.smooth import Smooth
 
-KINDS: list[type[Term]] = [Linear, Smooth, RandomIntercept, Local]
+KINDS: list[type[Term]] = [Linear, Smooth, Random, Local]
 
 Kind = TypeVar("Kind", bound=Term)
 

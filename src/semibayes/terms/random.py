@@ -131,7 +131,7 @@ class RandomBlock(Block):
 
 
 @dataclass(frozen=True)
-class RandomIntercept(Term):
+class Random(Term):
     """The groups are the combinations of `factors`. If `nested`, the term brings one for each outer level with it."""
 
     written, stage, block_type = ("|",), 2, RandomBlock
@@ -145,7 +145,7 @@ class RandomIntercept(Term):
     name: str = field(default="", compare=False)
 
     @classmethod
-    def read(cls, node: Node) -> "RandomIntercept":
+    def read(cls, node: Node) -> "Random":
         effects, group = node.children
         found, intercept = expand(effects, lambda node: None)
         if not all(isinstance(one, Product) and len(one.variables) == 1 for one in found) or not (found or intercept):
@@ -183,7 +183,7 @@ class RandomIntercept(Term):
             )
         if training.weights is not None:
             _check_weights(self.name, block.codes(training.values), training.weights)
-        rivals = {term: term._block(training) for term in terms if isinstance(term, RandomIntercept)}
+        rivals = {term: term._block(training) for term in terms if isinstance(term, Random)}
         largest = max(rivals, key=lambda term: len(rivals[term].levels) * len(rivals[term].effects))
         loadings = _orthonormal(block, training.values) if self.loadings is None else self.loadings
         return replace(block, loadings=loadings, eliminated=largest is self)

@@ -21,7 +21,7 @@ from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of
 from semibayes.models.quantile.joint.follow_up import follow_up
 from semibayes.models.quantile.joint.levels import Grid, choose_levels
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
-from semibayes.models.quantile.joint.sandwich import score_covariance
+from semibayes.models.quantile.joint.sandwich import blurred_away, score_covariance
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 from semibayes.settings import Sampling
@@ -65,6 +65,7 @@ def joint_posterior(
     mean, unadjusted, chains = found.mean, working + unsure @ unsure.T, None
     meat, df = score_covariance(likelihood, working)
     covariance = unadjusted if meat is None else unadjusted + working @ (meat - found.curvature.dense) @ working
+    noise = working @ (found.curvature.dense if meat is None else meat) @ working - blurred_away(likelihood, working)
     delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
     if sampling is not None:
         run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)
@@ -83,6 +84,7 @@ def joint_posterior(
         shapes=coordinates.shapes,
         mean=mean,
         covariance=covariance,
+        noise=None if problem.ties.sides.any() else noise,  # beside a point mass the mean is not linear in the score
         delta2=delta2[coordinates.sources],
         edf=_edf(found, coordinates, design.size),
         t_df=df,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from semibayes.inference.robust import thinned
 from semibayes.inference.sandwich import cluster_leverages, cluster_sums, corrected_residuals, satterthwaite
 from semibayes.models.quantile.joint.densities import evident_share, squared_sizes
 from semibayes.models.quantile.joint.indicators import summed
@@ -9,6 +10,7 @@ from semibayes.models.quantile.joint.likelihood import JointLikelihood
 
 _OWN_INTERCEPT = 0.25  # a cluster that keeps less of its mean error has as good as an intercept of its own
 _CENTRAL = 0.401  # the degrees of freedom are the least at any level from 0.1 to 0.9
+_ROWS_FOR_BLUR = 5000
 _ROWS_AT_ONCE = 16384
 
 
@@ -17,6 +19,22 @@ def score_covariance(likelihood: JointLikelihood, covariance: np.ndarray) -> tup
     if likelihood.problem.clusters is not None:
         return _clustered(likelihood, likelihood.problem.clusters, covariance)
     return _independent(likelihood), None
+
+
+def blurred_away(likelihood: JointLikelihood, covariance: np.ndarray) -> np.ndarray | float:
+    """The noise in the departures from the location that blurring the indicators averages out.
+
+    The location keeps its own, so that its tests agree with its intervals. Clusters' sums are blurred already.
+    """
+    problem = likelihood.problem
+    if problem.clusters is not None or problem.observed is not None:
+        return 0.0
+    rows = thinned(len(problem.design), _ROWS_FOR_BLUR)
+    below, squares = np.maximum.accumulate(likelihood.at.below(rows), axis=1), problem.mass[rows] ** 2
+    lost = np.triu((below.T * squares) @ (1 - below) / squares.sum())
+    instruments = likelihood.instruments() @ (covariance * (np.ptp(likelihood.coordinates.shapes, axis=0) > 0))
+    gram = likelihood.groups.covariance if likelihood.groups else likelihood.gram
+    return np.concatenate(instruments).T @ np.vstack(gram @ np.tensordot(lost + np.triu(lost, 1).T, instruments, 1))
 
 
 def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
