@@ -55,7 +55,7 @@ def measure(formula, data, options):
     """Seconds on one core, and the peak memory allocated."""
 
     def fit(seed):
-        sb.fit_quantile(formula, data, **options, seed=seed, sampling=sb.Sampling(threads=1))
+        sb.fit_quantile(formula, data, **options, seed=seed, method="fast", sampling=sb.Sampling(threads=1))
 
     tracemalloc.start()
     fit(0)

@@ -27,13 +27,13 @@ R_WAGES = f"""
 
 def our_seconds(data, tau, repeats, threads=1):
     sampling = sb.Sampling(threads=threads)
-    return median_seconds(lambda seed: sb.fit_quantile(FORMULA, data, tau, sampling=sampling, seed=seed), repeats)
+    return median_seconds(lambda _: sb.fit_quantile(FORMULA, data, tau, method="fast", sampling=sampling), repeats)
 
 
 def estimator_seconds(data, tau, repeats):
     from semibayes.sklearn import QuantileRegressor
 
-    model = QuantileRegressor(FORMULA.split("~")[1], tau=tau, sampling=sb.Sampling(threads=1))
+    model = QuantileRegressor(FORMULA.split("~")[1], tau=tau, method="fast", sampling=sb.Sampling(threads=1))
     features = data.drop(columns="y")
     return median_seconds(lambda seed: model.set_params(seed=seed).fit(features, data.y), repeats)
 

@@ -1,6 +1,7 @@
 """The columns of a grouping with many levels, which are never stored as a matrix."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,8 @@ NO_GROUPS = Groups(np.empty(0, np.int32), 0, ())
 
 def block_times(blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A block diagonal matrix, given as (group, column, column), times a vector or a matrix."""
-    stacked = right.reshape(blocks.shape[:2] + right.shape[1:])
-    return np.einsum("gij,gj...->gi...", blocks, stacked).reshape(right.shape)
+    stacked = right.reshape(*blocks.shape[:2], prod(right.shape[1:]))
+    return (blocks * stacked if blocks.shape[1] == 1 else blocks @ stacked).reshape(right.shape)
 
 
 def block_products(left: np.ndarray, right: np.ndarray, columns: int) -> np.ndarray:

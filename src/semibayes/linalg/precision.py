@@ -95,7 +95,7 @@ class Precision:
     @cached_property
     def group_covariance(self) -> np.ndarray:
         """Of each effect with the dense coordinates."""
-        return -self.groups.regression @ self.covariance
+        return self.groups.regression @ -self.covariance
 
     @cached_property
     def group_blocks(self) -> np.ndarray:

@@ -104,10 +104,23 @@ def run_chains(
         workers.begin("Sampling further" if made else "Sampling", len(chains) * (warmup + more))
         workers.map(advance, range(len(chains)), [warmup] * len(chains), [more] * len(chains))
         runs, made, warmup = workers.map(judge, range(len(samplers))), made + more, 0
-        shortfall = max(LEAST_ESS / run.ess if run.rhat <= MOST_RHAT else max(LEAST_ESS / run.ess, 1.5) for run in runs)
-        if shortfall <= 1 or made >= longest or (samplers[0].may_stick and any(run.stuck for run in runs)):
+        moving = [run for run in runs if not (samplers[0].may_stick and run.stuck)]
+        shortfall = max((max(LEAST_ESS / run.ess, 1.5 * (not run.rhat <= MOST_RHAT)) for run in moving), default=0)
+        if shortfall <= 1 or made >= longest:
             return runs
         more = min(int(made * min(1.2 * shortfall - 1, 3)) + 1, longest - made)
+
+
+def equally_long(runs: Sequence[Run], basis: np.ndarray) -> list[Run]:
+    """The longer ones are thinned to the length of the shortest, and judged again."""
+    lengths = [run.draws.delta2.shape[1] for run in runs]
+
+    def thinned(draws: Segment, length: int) -> Run:
+        kept = np.arange(min(lengths)) * length // min(lengths)
+        sigma = None if draws.sigma is None else draws.sigma[:, kept]
+        return _judged(Segment(draws.coordinates[:, kept], draws.delta2[:, kept], sigma), basis)
+
+    return [run if n == min(lengths) else thinned(run.draws, n) for run, n in zip(runs, lengths, strict=True)]
 
 
 def _judged(draws: Segment, basis: np.ndarray) -> Run:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.inference.mcmc.chains import Run, Sampler, checked_draws, run_chains
+from semibayes.inference.mcmc.chains import Run, Sampler, checked_draws, equally_long, run_chains
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior
 from semibayes.inference.robust import quantiles
 from semibayes.linalg.groups import block_products
@@ -99,11 +99,10 @@ def _sample(targets: list[Target], fits: list[Approximation], chains: Chains, wo
 
     samplers = workers.map(sampler, targets, fits)
     runs = run(samplers)
-    if samplers[0].may_stick and any(one.stuck for one in runs):
-        # The approximation was a poor map, as with two modes. Gibbs is slower, but needs none.
-        again = run([GibbsSampler(target, fit) for target, fit in zip(targets, fits, strict=True)])
-        return max(runs, again, key=lambda attempt: min(one.ess for one in attempt))
-    return runs
+    # There the approximation was a poor map, as with two modes. Gibbs is slower, but needs none.
+    for index in [index for index, one in enumerate(runs) if samplers[0].may_stick and one.stuck]:
+        runs[index] = max(runs[index], *run([GibbsSampler(targets[index], fits[index])]), key=lambda one: one.ess)
+    return equally_long(runs, design.basis)
 
 
 def _with_draws(posterior: Posterior, design: DesignMatrix, runs: list[Run]) -> Posterior:

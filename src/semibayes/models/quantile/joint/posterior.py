@@ -152,7 +152,7 @@ def _with_groups(
     assert groups is not None
     regression = groups.elimination.regression
     # The regression is on the design's coordinates. On the raw coefficients, it must give the same for any of them.
-    raw = np.linalg.lstsq(design.basis.T, regression.T)[0].T
+    raw = regression @ np.linalg.lstsq(design.basis.T, np.eye(design.size))[0].T
     sds = np.sqrt(prior.log_delta_variances(location.log_delta, location.precision))
     delta2 = np.empty((len(process.delta2), len(design.penalties), len(DELTA_LEVELS)))
     delta2[:] = np.exp(2 * (location.log_delta[:, None] + sds[:, None] * ndtri(DELTA_LEVELS)))

@@ -11,7 +11,7 @@ from semibayes.models.quantile.joint.likelihood import JointLikelihood
 _OWN_INTERCEPT = 0.25  # a cluster that keeps less of its mean error has as good as an intercept of its own
 _CENTRAL = 0.401  # the degrees of freedom are the least at any level from 0.1 to 0.9
 _ROWS_FOR_BLUR = 5000
-_ROWS_AT_ONCE = 16384
+_ROWS_AT_ONCE = 4096
 
 
 def score_covariance(likelihood: JointLikelihood, covariance: np.ndarray) -> tuple[np.ndarray | None, float | None]:
@@ -88,7 +88,7 @@ def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np
         some, codes, mass = design.take(rows), clusters[rows] - np.int32(first), problem.mass[rows]
         residuals = (grid.levels - likelihood.at.below(rows)).T
         scores = mass * np.array([corrected_residuals(own, mass, codes, kept[first:last], count) for own in residuals])
-        sums = sum(cluster_sums(some, own, codes) @ matrix for own, matrix in zip(scores, instruments, strict=True))
+        sums = np.hstack([cluster_sums(some, own, codes) for own in scores]) @ instruments.reshape(-1, len(meat))
         located = likelihood.locator @ scores
         if groups and crossed:
             sums -= some.groups.cluster_products(located, codes, groups.elimination.regression) @ shift
