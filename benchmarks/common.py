@@ -37,7 +37,7 @@ def run_r(script, *arguments):
     """What an R script prints, on one core."""
     rscript = shutil.which("Rscript")
     if rscript is None:
-        sys.exit("Rscript is not on PATH. docs/speed.md says how to install the peers.")
+        sys.exit("Rscript is not on PATH. docs/validation/index.md says how to install the peers.")
     command = [rscript, "-e", script.strip(), *map(str, arguments)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=os.environ | ONE_THREAD).stdout
 

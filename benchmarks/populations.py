@@ -93,7 +93,7 @@ def main():
         row(name, f"`{source}`", *(", ".join(f"{ratio:.2f}" for ratio in cell) for cell in ratios[-len(SAMPLES) :]))
     ratios = np.ravel(ratios)
     positive = ratios[ratios > 0]
-    print(f"\nGeometric mean {np.exp(np.log(positive).mean()):.3f} of {len(positive)} cells; worst {ratios.max():.2f}")
+    print(f"\nGeometric mean {np.exp(np.log(positive).mean()):.2f} of {len(positive)} cells; worst {ratios.max():.2f}.")
 
 
 if __name__ == "__main__":

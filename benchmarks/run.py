@@ -1,38 +1,45 @@
-"""Run the benchmarks and print their tables in Markdown: `python benchmarks/run.py [NAME ...]`.
+"""Run the benchmarks, and write their figures into docs/validation: `python benchmarks/run.py [NAME ...]`.
 
-Let nothing else run meanwhile. docs/speed.md says how to install the peers.
+Each page names its commands in comments. Let nothing else run meanwhile. docs/validation/index.md has the peers.
 """
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-NAMES = (
-    "sampler",
-    "speed",
-    "shapes",
-    "mean",
-    "populations",
-    "accuracy",
-    "mean_coverage",
-    "family_coverage",
-    "quantile_coverage",
-    "random_slopes",
-    "selection",
-)
+HERE = Path(__file__).parent
+PAGES = sorted((HERE.parent / "docs" / "validation").glob("*.md"))
+FIGURES = re.compile(r"<!-- figures: ((\w+)\.py[^\n]*) -->\n.*?<!-- end -->", re.DOTALL)
 #: These hold OpenBLAS to older and slower kernels.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
-def main(names):
-    if set(names) - set(NAMES):
-        sys.exit(f"The benchmarks are {', '.join(NAMES)}.")
+def figures(command):
+    """What the command prints, as Markdown."""
     environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
-    for name in names or NAMES:
-        print(f"\n## {name}", flush=True)
-        script = Path(__file__).with_name(f"{name}.py")
-        subprocess.run([sys.executable, script], check=True, env=environment | {"OPENBLAS_NUM_THREADS": "1"})
+    script, *arguments = shlex.split(command)
+    printed = subprocess.run(
+        [sys.executable, HERE / script, *arguments],
+        check=True,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        env=environment | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"},
+    ).stdout.strip("\n")
+    body = printed if "| --- |" in printed else f"```text\n{printed}\n```"
+    return f"<!-- figures: {command} -->\nFrom `python benchmarks/{command}`:\n\n{body}\n\n<!-- end -->"
+
+
+def main(names):
+    found = [(page, match) for page in PAGES for match in FIGURES.finditer(page.read_text(encoding="utf-8"))]
+    if set(names) - (known := {match[2] for _, match in found}):
+        sys.exit(f"The benchmarks are {', '.join(sorted(known))}.")
+    for page, match in found:
+        if not names or match[2] in names:
+            print(new := figures(match[1]), flush=True)
+            page.write_text(page.read_text(encoding="utf-8").replace(match[0], new), encoding="utf-8")
 
 
 if __name__ == "__main__":
