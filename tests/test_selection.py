@@ -83,3 +83,11 @@ def test_a_binary_response_s_terms_are_sorted():
 def test_what_cannot_be_selected_is_named(fit, terms, options, cause):
     with pytest.raises(sb.InputError, match=cause):
         fit(f"y ~ {terms}", simulated(100), select=True, **options)
+
+
+@pytest.mark.parametrize("name", ["MeanRegressor", "QuantileRegressor"])
+def test_the_estimators_select_too(name):
+    rows = simulated(800, 78)
+    model = getattr(pytest.importorskip("semibayes.sklearn"), name)("x + z + s(u)", select=True)
+    model.fit(rows.drop(columns="y"), rows.y)
+    assert verdicts(model.fit_) == {"x": "constant", "z": "absent", "s(u)": "varying"}

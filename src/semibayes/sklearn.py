@@ -142,7 +142,7 @@ class QuantileRegressor(_Regressor):
     ----------
     formula : str, optional
         A right-hand side. Left out, it has a term for each column.
-    tau, posterior, method, prior, sampling, cluster, seed, borrow
+    tau, posterior, method, prior, sampling, cluster, seed, borrow, select
         As for `semibayes.fit_quantile`.
     """
 
@@ -158,6 +158,7 @@ class QuantileRegressor(_Regressor):
         cluster: str | None = None,
         seed: int | None = None,
         borrow: bool = True,
+        select: bool = False,
     ) -> None:
         self.formula = formula
         self.tau = tau
@@ -168,6 +169,7 @@ class QuantileRegressor(_Regressor):
         self.cluster = cluster
         self.seed = seed
         self.borrow = borrow
+        self.select = select
 
     def predict(self, X: Any) -> np.ndarray:
         return super().predict(X).reshape(-1, self._columns.size)[:, self._columns]
@@ -206,7 +208,7 @@ class MeanRegressor(_Regressor):
     ----------
     formula : str, optional
         A right-hand side. Left out, it has a term for each column.
-    family, prior, sigma, restrict, liu, cluster
+    family, prior, sigma, restrict, liu, cluster, select
         As for `semibayes.fit_mean`. For the binomial, `y` holds 0 and 1, and the predictions are probabilities.
     """
 
@@ -220,6 +222,7 @@ class MeanRegressor(_Regressor):
         restrict: str | Sequence[str] | None = None,
         liu: float | None = None,
         cluster: str | None = None,
+        select: bool = False,
     ) -> None:
         self.formula = formula
         self.family = family
@@ -228,6 +231,7 @@ class MeanRegressor(_Regressor):
         self.restrict = restrict
         self.liu = liu
         self.cluster = cluster
+        self.select = select
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the response's variance that the model explains.

@@ -1,6 +1,7 @@
 """The quasi-likelihood of the estimating equations, as the solver takes it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -145,9 +146,10 @@ class JointLikelihood:
         small = step.gain < _SETTLED_GAIN * max(step.edf, 1) and smoothing_change < _SETTLED_SMOOTHING
         return small and self._final
 
+    @cached_property
     def instruments(self) -> np.ndarray:
-        """(level, design coordinate, theta): theta's score for each unit of a level's sums."""
-        instruments = np.array([self.weighting.instruments(contrast) for contrast in self.contrasts.T])
+        """(level, design coordinate, theta): theta's score for each unit of a level's sums, once it is solved."""
+        instruments = self.weighting.instruments(self.contrasts)
         return instruments if self.stretches is None else self.stretches.swapaxes(1, 2) @ instruments
 
     def effects(self, theta: np.ndarray) -> np.ndarray:

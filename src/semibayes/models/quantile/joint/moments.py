@@ -5,6 +5,8 @@ independent. Each contrast then has a covariance G, and moves with the coefficie
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -62,8 +64,7 @@ class Weighting:
                 out[contrast] = m.moved @ np.bincount(self._coordinates.index, gains * change, m.moved.shape[1])
         return out
 
-    def instruments(self, weights: np.ndarray) -> np.ndarray:
-        """(design coordinate, theta): the score for each unit of sums that enter the contrasts with these weights."""
-        used = (m for m in self._moments if weights[m.contrasts].any())
-        zero = np.zeros((len(self._ridge), len(self.information)))
-        return sum((m.instruments[:, self._coordinates.index] * (weights[m.contrasts] @ m.gains) for m in used), zero)
+    def instruments(self, contrasts: np.ndarray) -> np.ndarray:
+        """(level, design coordinate, theta): the score for each unit of a level's sums."""
+        parts = [(m.instruments[:, self._coordinates.index], contrasts[m.contrasts].T @ m.gains) for m in self._moments]
+        return reduce(iadd, (instruments * gains[:, None] for instruments, gains in parts))

@@ -64,8 +64,11 @@ def joint_posterior(
     unsure, working = prior.smoothing_uncertainty(found.precision), found.precision.covariance
     mean, unadjusted, chains = found.mean, working + unsure @ unsure.T, None
     meat, df = score_covariance(likelihood, working)
-    covariance = unadjusted if meat is None else unadjusted + working @ (meat - found.curvature.dense) @ working
-    noise = working @ (found.curvature.dense if meat is None else meat) @ working - blurred_away(likelihood, working)
+    from_prior = working * np.sqrt(found.step.prior_precision)
+    bias = from_prior @ from_prior.T
+    noise = working - bias if meat is None else working @ meat @ working
+    covariance = unadjusted if meat is None else noise + bias + (unadjusted - working)
+    noise = noise - blurred_away(likelihood, working)
     delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
     if sampling is not None:
         run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from semibayes.linalg.roots import covariance_root
 from semibayes.inference.robust import thinned
 from semibayes.inference.sandwich import cluster_leverages, cluster_sums, corrected_residuals, satterthwaite
 from semibayes.models.quantile.joint.densities import evident_share, squared_sizes
@@ -32,9 +33,16 @@ def blurred_away(likelihood: JointLikelihood, covariance: np.ndarray) -> np.ndar
     rows = thinned(len(problem.design), _ROWS_FOR_BLUR)
     below, squares = np.maximum.accumulate(likelihood.at.below(rows), axis=1), problem.mass[rows] ** 2
     lost = np.triu((below.T * squares) @ (1 - below) / squares.sum())
-    instruments = likelihood.instruments() @ (covariance * (np.ptp(likelihood.coordinates.shapes, axis=0) > 0))
+    half = covariance * (np.ptp(likelihood.coordinates.shapes, axis=0) > 0)
+    return half.T @ _kronecker_meat(likelihood, lost + np.triu(lost, 1).T) @ half
+
+
+def _kronecker_meat(likelihood: JointLikelihood, across: np.ndarray) -> np.ndarray:
+    """The score's covariance, if the rows' indicators have this one across the levels whatever their covariates."""
     gram = likelihood.groups.covariance if likelihood.groups else likelihood.gram
-    return np.concatenate(instruments).T @ np.vstack(gram @ np.tensordot(lost + np.triu(lost, 1).T, instruments, 1))
+    root = covariance_root(gram).T @ np.tensordot(covariance_root(across).T, likelihood.instruments, 1)
+    root = root.reshape(-1, root.shape[-1])
+    return root.T @ root
 
 
 def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
@@ -62,11 +70,12 @@ def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
         share = float(evident_share(np.average(sizes, weights=np.gradient(grid.levels)), noise))
     if not (likelihood.checked or weighted or likelihood.apart):
         return None
-    gram = likelihood.groups.covariance if likelihood.groups else likelihood.gram
-    grams = shares[:, None, None] * gram + (share * gaps if share else 0)
-    scores = np.tensordot(grid.levels - np.triu(np.ones((len(shares), len(grid)))), likelihood.instruments(), 1)
-    meat = np.concatenate(scores).T @ np.vstack(grams @ scores)
-    return meat
+    bins = grid.levels - np.triu(np.ones((len(shares), len(grid))))
+    if not share:
+        return _kronecker_meat(likelihood, bins.T * shares @ bins)
+    scores = np.tensordot(bins, likelihood.instruments, 1)
+    weighted_scores = (shares[:, None, None] * likelihood.gram + share * gaps) @ scores
+    return np.tensordot(scores, weighted_scores, ((0, 1), (0, 1)))
 
 
 def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:
@@ -78,7 +87,7 @@ def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np
     alone, crossed = kept < _OWN_INTERCEPT, bool(groups) and not design.groups.within(clusters)
     kept = np.where(alone, np.inf, kept**2)  # each mean as it would be had its cluster been left out, as in a jackknife
     grid, count = likelihood.grid, len(kept)
-    instruments = likelihood.instruments()
+    instruments = likelihood.instruments
     shift = np.tensordot(grid.densities / likelihood.slope, instruments, 1)  # of a unit location score
     meat, influences = np.zeros_like(covariance), np.empty((len(grid), count))
     order, ends = clusters.argsort(kind="stable"), np.append(0, np.bincount(clusters).cumsum())
