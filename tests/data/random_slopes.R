@@ -2,6 +2,7 @@
 suppressMessages(library(lme4))
 machines <- as.data.frame(nlme::Machines)
 sets <- list(sleepstudy = sleepstudy, pastes = Pastes[c("strength", "batch", "cask")], machines = machines)
+sets$chicks <- transform(as.data.frame(ChickWeight), Diet = paste0("diet", Diet))
 for (name in names(sets)) write.csv(sets[[name]], paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
 sets$boys <- read.csv("boys.csv")
 cases <- list(
@@ -9,6 +10,7 @@ cases <- list(
   c("sleepstudy", "Reaction ~ Days + (0 + Days | Subject)"),
   c("sleepstudy", "Reaction ~ Days + (1 | Subject) + (0 + Days | Subject)"),
   c("boys", "height ~ age + I(age^2) + (age + I(age^2) | Subject)"),
+  c("chicks", "weight ~ Time + I(Time^2) + Diet + (Time | Chick)"),
   c("pastes", "strength ~ 1 + (1 | batch/cask)"),
   c("machines", "score ~ Machine + (1 | Worker/Machine)")
 )

@@ -55,7 +55,7 @@ def fit_family(
         return spec, find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
 
     spec, mode = fitted(formula)
-    if not mode.certain and (better := refined(spec, sample, _working(mode), prior)):
+    if better := refined(spec, sample, _working(mode), prior):
         spec, mode = fitted(better)
     design, linear = mode.likelihood.model.design, linear_prior(prior, spec)
     names = coordinate_names(spec)
@@ -83,7 +83,7 @@ def coordinate_names(spec: Spec) -> list[str]:
 def _working(mode: Mode) -> FirstFit:
     likelihood, model = mode.likelihood, mode.likelihood.model
     weights = np.maximum(likelihood.weights, 1e-100)
-    return FirstFit.of(model.design, mode.coefficients, likelihood.scores / weights, weights / model.rows.weights)
+    return FirstFit(model.design, mode.coefficients, likelihood.scores / weights, weights / model.rows.weights)
 
 
 def _two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, ...]:

@@ -9,15 +9,16 @@ from semibayes.linalg.matrix import DesignMatrix
 
 @dataclass(frozen=True)
 class FirstFit:
-    coefficients: np.ndarray  # raw
-    effects: np.ndarray  # of the eliminated groups
+    design: DesignMatrix
+    mean: np.ndarray  # of its coordinates, with the eliminated groups' last
     residuals: np.ndarray
     #: One over each residual's variance, if a family gives it. They are then working residuals, of any shape.
     information: np.ndarray | None = None
 
-    @classmethod
-    def of(
-        cls, design: DesignMatrix, mean: np.ndarray, residuals: np.ndarray, information: np.ndarray | None = None
-    ) -> "FirstFit":
-        effects = mean[len(mean) - design.groups.size :]
-        return cls(design.basis @ mean[: design.size], effects, residuals, information)
+    @property
+    def coefficients(self) -> np.ndarray:
+        return self.design.basis @ self.mean[: self.design.size]
+
+    @property
+    def effects(self) -> np.ndarray:
+        return self.mean[len(self.mean) - self.design.groups.size :]

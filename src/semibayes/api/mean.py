@@ -146,7 +146,7 @@ def _least_squares(
         profile, terms = fit_profile(problem, _local_covariates(formula, sample, problem.rows.weights))
         if not (
             first
-            and (better := refined(spec, sample, FirstFit.of(design, profile.coefficients, profile.residuals), prior))
+            and (better := refined(spec, sample, FirstFit(design, profile.coefficients, profile.residuals), prior))
         ):
             break
         formula = better

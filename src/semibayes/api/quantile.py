@@ -181,7 +181,7 @@ def _piloted(
     check_feasible(setup.problem, pooling, chains)
     pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
     design, found = setup.problem.design, pilot.location
-    if better := refined(setup.spec, sample, FirstFit.of(design, found.mean, found.residuals), prior):
+    if better := refined(setup.spec, sample, FirstFit(design, found.mean, found.residuals), prior):
         del setup, pilot, design, found
         setup = _Setup.of(better, sample, prior, select=select)
         pilot = fit_pilot(setup.problem, one_scale=pooling == "full")

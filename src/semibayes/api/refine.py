@@ -37,7 +37,7 @@ def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarr
             groups, term = block.components(values), terms[block.name]
             own = first.effects if block.eliminated else first.coefficients[block.first : block.first + block.size]
             information = weights if first.information is None else weights * first.information
-            axes = principal_axes(groups, first.residuals + groups.times(own), information)
+            axes = principal_axes(first.design, groups, first.residuals + groups.times(own), information)
             assert isinstance(term, Random)
             turned.append(replace(term, loadings=block.loadings @ axes))
     return list(turned)

@@ -1,20 +1,27 @@
-"""The covariance of each group's random effects, by maximum likelihood given the rest of a fit."""
+"""The covariance of each group's random effects, by maximum likelihood given a first fit's curves."""
 
 import numpy as np
 
+from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.groups import Groups
 
 
-def principal_axes(groups: Groups, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def principal_axes(design: DesignMatrix, groups: Groups, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Orthonormal columns, along which the effects are independent. `errors` are the effects' part and the noise.
 
-    As for each delta, the mode is taken in the logarithm of the scale, which keeps a correlation short of one.
+    The linear terms are estimated afresh, as one that varies between groups moves far with the correlation. As for
+    each delta, the mode is taken in the logarithm of the scale, which keeps a correlation short of one.
     """
     from scipy.optimize import minimize
 
     count = len(groups.columns)
-    blocks, totals = groups.blocks(weights), groups.transpose_times(weights * errors).reshape(-1, count)
-    squares, lower = float(weights @ errors**2), np.tril_indices(count)
+    free = (np.arange(design.size) < design.linear) | ~design.penalties[:, : design.size].any(axis=0)
+    basis = design.basis[:, free] / np.sqrt(design.mean_squares()[free])
+    # The sums of products of those columns and of the errors, which come last: overall, and with each group's columns.
+    mixed, squares = design.rows.transpose_times(weights * errors) @ basis, float(weights @ errors**2)
+    gram = np.block([[basis.T @ design.rows.gram(weights) @ basis, mixed[:, None]], [mixed, squares]])
+    cross = np.column_stack([groups.cross(design.rows, weights) @ basis, groups.transpose_times(weights * errors)])
+    blocks, cross, lower = groups.blocks(weights), cross.reshape(groups.count, count, -1), np.tril_indices(count)
 
     def root_of(theta: np.ndarray) -> np.ndarray:
         root = np.zeros((count, count))
@@ -26,9 +33,11 @@ def principal_axes(groups: Groups, errors: np.ndarray, weights: np.ndarray) -> n
         root = root_of(theta)
         half = (blocks.reshape(-1, count) @ root).reshape(blocks.shape)
         inner = np.einsum("ji,gjk->gik", root, half) + np.eye(count)
-        inverse, pulls = np.linalg.inv(inner), totals @ root
-        effects = np.einsum("gij,gj->gi", inverse, pulls)
-        left = max(squares - np.vdot(effects, pulls), 1e-12 * squares)
+        inverse, pulls = np.linalg.inv(inner), root.T @ cross
+        solved = inverse @ pulls
+        reduced = gram - pulls.reshape(-1, len(gram)).T @ solved.reshape(-1, len(gram))
+        change = np.append(-np.linalg.lstsq(reduced[:-1, :-1], reduced[:-1, -1])[0], 1)
+        totals, effects, left = cross @ change, solved @ change, max(reduced[-1] @ change, 1e-12 * squares)
         value = np.linalg.slogdet(inner)[1].sum() / 2 + len(errors) * np.log(left) / 2 - np.log(root.diagonal()).sum()
         slope = np.tensordot(half, inverse, ((0, 2), (0, 1)))
         slope -= len(errors) / left * (totals - np.einsum("gij,gj->gi", half, effects)).T @ effects
