@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.groups import Groups
+from semibayes.linalg.matrix import DesignMatrix
 
 
 def principal_axes(design: DesignMatrix, groups: Groups, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from semibayes.linalg.roots import covariance_root
 from semibayes.inference.robust import thinned
 from semibayes.inference.sandwich import cluster_leverages, cluster_sums, corrected_residuals, satterthwaite
+from semibayes.linalg.roots import covariance_root
 from semibayes.models.quantile.joint.densities import evident_share, squared_sizes
 from semibayes.models.quantile.joint.indicators import summed
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
