@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from semibayes.api.fits import load as load
     from semibayes.api.mean import fit_mean as fit_mean
     from semibayes.api.quantile import fit_quantile as fit_quantile
+    from semibayes.api.table import table as table
     from semibayes.comparison import compare as compare
     from semibayes.comparison.decomposition import decompose as decompose
     from semibayes.examples import example as example
@@ -39,6 +40,7 @@ _HOMES = {
     "load": "api.fits",
     "read_table": "tables",
     "run_study": "studies.simulation",
+    "table": "api.table",
 }
 __all__ = ["FitWarning", "InputError", *_HOMES]
 

@@ -14,13 +14,13 @@ import typer
 import semibayes as sb
 from semibayes.cli.fits import mean, quantile
 from semibayes.cli.predict import predict
+from semibayes.cli.questions import check, compare, effects
 from semibayes.cli.study import study
+from semibayes.cli.wording import in_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command(no_args_is_help=True)(quantile)
-app.command(no_args_is_help=True)(mean)
-app.command(no_args_is_help=True)(predict)
-app.command(no_args_is_help=True)(study)
+for _command in (quantile, mean, predict, effects, check, compare, study):
+    app.command(no_args_is_help=True)(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,7 +42,7 @@ def _root(
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"Warning: {in_options(str(message))}", file=sys.stderr)
 
 
 def _run(arguments: Sequence[str] | None) -> None:
@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             _run(arguments)
         except sb.InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {in_options(str(error))}", file=sys.stderr)
             sys.exit(2)
         except MemoryError:
             sys.exit("Error: there is not enough memory for this job. Use fewer rows, terms or draws.")

@@ -22,6 +22,7 @@ from semibayes.cli.options import (
     option,
     with_groups,
 )
+from semibayes.cli.wording import in_options, show
 
 _model = partial(option, "Model")
 _prior = partial(option, "Prior, in the data's units")
@@ -29,6 +30,8 @@ _sampling = partial(option, "Sampling")
 _output = partial(option, "Output")
 
 FormulaText = Annotated[str, typer.Argument(metavar="FORMULA", help='In quotes, such as "y ~ x + s(u, by=z)".')]
+Family = Annotated[str | None, _model("gaussian, binomial, poisson, negbin, gamma or tweedie.", "NAME")]
+Select = Annotated[bool, _model("Find whether each term is absent, constant or varying.", None, "--select")]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Chains:
 
 @dataclass(frozen=True)
 class Output:
-    save: Annotated[Path | None, _output("Save the fit, for 'semibayes predict'.", "FIT")] = None
+    save: Annotated[Path | None, _output("Save the fit, for predict, effects and check.", "FIT")] = None
     report: Annotated[Path | None, _output("Write a self-contained HTML report.", "FILE.html")] = None
     as_json: Annotated[bool, _output("Print one JSON object in place of the summary.", None, "--json")] = False
     level: Level = 0.95
@@ -89,6 +92,7 @@ def quantile(
         str | None, _model("fast or mcmc. The default is fast, but mcmc for ald or with sampling options.", "NAME")
     ] = None,
     borrow: Annotated[bool, _model("Pool each term across quantiles, as far as the data support.")] = True,
+    select: Select = False,
     rows: SampleColumns,
     output: Output,
     slopes: SlopePrior,
@@ -115,6 +119,7 @@ def quantile(
         sampling=sampling,
         seed=seed,
         borrow=borrow,
+        select=select,
         **given(rows),
     )
     _deliver(fit, formula, output)
@@ -125,11 +130,12 @@ def mean(
     data: Data,
     formula: FormulaText,
     *,
-    family: Annotated[str | None, _model("gaussian, binomial, poisson, negbin, gamma or tweedie.", "NAME")] = None,
+    family: Family = None,
     trials: Annotated[str | None, _model("For the binomial, the column of numbers of trials.", "COLUMN")] = None,
     sigma: Annotated[float | None, _model("The errors' standard deviation, if it is known.", "SD")] = None,
     restrict: Annotated[list[str] | None, _model("Such as 'x1 + x2 = 3'. Repeatable.", "EQUATION")] = None,
     liu: Annotated[float | None, _model("Liu's d, for his shrinkage estimator.", "D")] = None,
+    select: Select = False,
     rows: SampleColumns,
     output: Output,
     slopes: SlopePrior,
@@ -139,7 +145,9 @@ def mean(
     prior = slopes.prior()
     table = _prepare(data, reading, output)
     gaussian: dict[str, Any] = {"sigma": sigma, "restrict": restrict or None, "liu": liu}
-    fit = sb.fit_mean(formula, table, family=family, trials=trials, prior=prior, **gaussian, **given(rows))
+    fit = sb.fit_mean(
+        formula, table, family=family, trials=trials, prior=prior, select=select, **gaussian, **given(rows)
+    )
     _deliver(fit, formula, output)
 
 
@@ -158,12 +166,18 @@ def _deliver(fit: Any, formula: str, output: Output) -> None:
     if output.save:
         fit.save(output.save)
     if output.report:
-        fit.report(output.report)
+        from semibayes.report import write_report
+
+        write_report(fit.state, output.report, reword=in_options)
     if not output.as_json:
-        print(fit.summary(output.level))
+        show(fit.summary(output.level))
         return
-    rows = [
+    tables = {"coef": fit.coef(output.level)} | ({"selection": fit.selection()} if fit.state.selection else {})
+    print(json.dumps({"formula": formula} | {name: _records(table) for name, table in tables.items()}, indent=2))
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    return [
         {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in row.items()}
-        for row in fit.coef(output.level).to_dict("records")
+        for row in table.to_dict("records")
     ]
-    print(json.dumps({"formula": formula, "coef": rows}, indent=2))

@@ -1,57 +1,81 @@
 """The command that predicts from a saved fit."""
 
-import io
 import sys
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import semibayes as sb
-from semibayes.cli.options import Data, Level, Reading, check_outputs, data_path, given, option, with_groups
+from semibayes.cli.options import Data, Reading, data_path, given, option, with_groups
+from semibayes.cli.saved import Csv, Saved, Scale, Taus, opened, taus_of, write
 from semibayes.errors import suggestion
+
+_wide = partial(option, "A line for each row")
+
+
+@dataclass(frozen=True)
+class Wide:
+    wide: Annotated[bool, _wide("A column for each quantile. The options below imply it.", None, "--wide")] = False
+    band: Annotated[float | None, _wide("The range that a new response falls in with this chance.", "LEVEL")] = None
+    centile: Annotated[bool, _wide("Where each row's observed response lies, from 0 to 100.", None, "--centile")] = (
+        False
+    )
+    exceed: Annotated[
+        list[str] | None, _wide("The chance of a response above this number or column. Repeatable.", "VALUE")
+    ] = None
 
 
 @with_groups
 def predict(
-    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A file written by --save.")],
+    fit: Saved,
     data: Data,
     *,
-    output: Annotated[Path | None, option("Output", "Write the CSV here, not to standard output.", "FILE")] = None,
-    level: Level = 0.95,
-    scale: Annotated[
-        str, option("Output", "formula; original, to undo a transform of the response; or a family's link.", "NAME")
-    ] = "formula",
+    tau: Taus = None,
+    layout: Wide,
+    output: Csv = None,
+    level: Annotated[
+        float | None,
+        option("Output", "Of the estimates' own intervals: 0.95 by default, and none in a wide layout.", "P"),
+    ] = None,
+    scale: Scale = "formula",
+    new_groups: Annotated[
+        bool, option("Output", "For the population: the groups' columns are not needed.", None, "--new-groups")
+    ] = False,
     keep: Annotated[list[str] | None, option("Output", "A column of DATA to copy over. Repeatable.", "COLUMN")] = None,
     reading: Reading,
 ) -> None:
-    """Predict from a saved fit, as CSV with a line for each row of DATA and each quantile."""
-    from semibayes.tables import write_csv
-    from semibayes.tables.labels import respelled
+    """Predict from a saved fit, as CSV with a line for each row of DATA and each quantile.
 
-    path = data_path(data)
-    check_outputs([output], [fit, path])
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav", ".json", ".tsv"):
-        raise sb.InputError(f"Predictions are written as CSV, so the name '{output}' would mislead: end it in .csv.")
-    model = sb.load(fit)
-    layout = model.spec.layout
-    codes = [v.expression for v in layout.formula.predictors if respelled(layout.levels.get(v.label, ()))]
-    options: dict[str, Any] = given(reading) | {
-        "text": [*(reading.text or ()), *(name for name in codes if isinstance(name, str))]
-    }
-    table = sb.read_table(path, **options)
+    There, lower and upper bound the quantile or mean itself. For the range of a new response, give --band.
+    """
+    from semibayes.cli.wide import WideTable
+
+    taus = taus_of(tau)
+    model, table = opened(fit, data, reading, output)
     for name in keep or ():
         if name not in table.columns:
             raise sb.InputError(f"--keep: the data have no column {name!r}. {suggestion(name, map(str, table))}")
-    predictions = model.predict(table, level=level, scale=scale)
+    if taus and not model.taus:
+        raise sb.InputError("--tau is for a quantile fit, and this one is of the mean. For a range, give --band.")
+    if layout != Wide():
+        wide = WideTable(model, table, level, scale, new_groups)
+        predictions = wide.frame(taus, layout.band, layout.centile, layout.exceed or [])
+    else:
+        predictions = model.predict(
+            table, 0.95 if level is None else level, scale=scale, new_groups=new_groups, tau=taus
+        )
+        if sys.stderr.isatty():
+            print(
+                f"Note: lower and upper bound the {model.state.estimand}, not a new response. For that, give --band.",
+                file=sys.stderr,
+            )
     predictions.insert(0, "row", predictions.index + 1)
-    kept = _as_written(table[list(dict.fromkeys(keep or ()))], path, options).loc[predictions.index]
+    kept = _as_written(table[list(dict.fromkeys(keep or ()))], data_path(data), given(reading)).loc[predictions.index]
     for position, (key, column) in enumerate(kept.items(), 1):
         heading = f"{key} (data)" if key in predictions.columns else key
         predictions.insert(position, heading, column.array, allow_duplicates=True)
-    if output is None and isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # whatever the locale
-    write_csv(predictions, output or sys.stdout)
+    write(predictions, output)
 
 
 def _as_written(kept: Any, path: Path, options: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from semibayes.errors import InputError, listing
+from semibayes.errors import InputError, listing, suggestion
 from semibayes.formula import Variable
 from semibayes.formula.dot import has_dot, spelt_out
 from semibayes.tables import Column, Factor, Numbers, Table, as_frame, select
@@ -49,7 +49,29 @@ def read_formula(text: str, data: Any, *reserved: str | None) -> Formula:
     """The formula, with any `.` spelt out as the data's columns. The `reserved` ones, such as weights, are left out."""
     if isinstance(text, str) and has_dot(text):
         text = spelt_out(text, [name for name in map(str, as_frame(data).columns) if name not in reserved])
-    return parse(text)
+    formula = parse(text)
+    if formula.baselines:
+        _check_baselines(formula, data)
+    return formula
+
+
+def _check_baselines(formula: Formula, data: Any) -> None:
+    """Only a fit needs them: rows that are checked or scored later may lack any level."""
+    table = select_for(data, (*formula.outcomes, *formula.predictors))
+    complete = ~missing_rows(table)
+    _check_some_rows(table, complete, complete)
+    table = table.take(np.flatnonzero(complete))
+    for variable, level in formula.baselines:
+        if variable not in formula.predictors:
+            continue
+        column, label = _without_unused(evaluate(variable, table)), variable.label
+        if not isinstance(column, Factor):
+            raise InputError(f"relevel() needs a factor, but {label!r} holds numbers. Write factor({label}, ref=...).")
+        if level not in column.levels:
+            raise InputError(
+                f"The baseline {level!r} is not a level of {label!r} in the complete rows. "
+                f"{suggestion(level, column.levels)}"
+            )
 
 
 def training_sample(formula: Formula, data: Any, weights: str | None = None, cluster: str | None = None) -> Sample:
@@ -64,7 +86,8 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
     if row_weights is not None:
         row_weights = row_weights[used] / row_weights[used].max()
         row_weights /= row_weights.mean()
-    variables = {variable.label: _predictor(variable, table) for variable in formula.predictors}
+    baselines = {variable.expression: level for variable, level in formula.baselines}
+    variables = {v.label: _led_by(_predictor(v, table), baselines.get(v.expression)) for v in formula.predictors}
     sample = Sample(
         table=table,
         positions=positions,
@@ -109,6 +132,15 @@ def _predictor(variable: Variable, table: Table) -> Column:
     if isinstance(column, Numbers) and not varies(variable.label, column.values):
         return replace(column, values=np.full(len(table), column.values[0]))  # or its rounding errors would be fitted
     return _without_unused(column)
+
+
+def _led_by(column: Column, baseline: str | None) -> Column:
+    if not isinstance(column, Factor) or baseline not in column.levels:
+        return column
+    order = np.argsort([level != baseline for level in column.levels], kind="stable")
+    return replace(
+        column, codes=order.argsort().astype(np.int32)[column.codes], levels=tuple(column.levels[i] for i in order)
+    )
 
 
 def _without_unused(column: Column) -> Column:

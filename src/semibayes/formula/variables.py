@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from semibayes.errors import InputError, suggestion
 from semibayes.formula.expressions import ARITHMETIC, CALENDAR, Call, Expression, Variable, columns_of
@@ -10,7 +10,7 @@ from semibayes.formula.syntax import Node
 
 MAX_OPERATIONS = 200
 FACTORS = ("factor", "C", "as.factor")
-_WHOLE_TERMS = ("s", "te", "local", "offset", "Surv", *FACTORS)
+_WHOLE_TERMS = ("s", "te", "local", "offset", "Surv", "relevel", *FACTORS)
 _CHAINS = ("sum", "product", "power")
 _OPERATIONS: dict[str, Callable[..., float]] = {
     "+": operator.add,
@@ -32,13 +32,40 @@ _INSTEAD = {
 def variable(node: Node) -> Variable:
     """A column, arithmetic on columns, or a factor made from either."""
     as_factor = node.kind == "call" and node.value in FACTORS
-    inner = only_argument(node) if as_factor else node
+    if node.kind == "call" and node.value == "relevel":
+        return variable(_factor_parts(node)[0])
+    inner = _factor_parts(node)[0] if as_factor else node
     if _count_operations(inner) > MAX_OPERATIONS:
         raise InputError(f"'{node.label[:40]}…' is too long; the limit is {MAX_OPERATIONS} operations in one term.")
     expression = _arithmetic(inner, knows_pi=False)
     if next(columns_of(expression), None) is None:
         raise InputError(f"{node.label!r} names no column. A name that starts with a digit goes in backticks.")
-    return Variable(node.label, expression, as_factor)
+    return Variable(f"{node.value}({inner.label})" if as_factor else node.label, expression, as_factor)
+
+
+def chosen_baselines(node: Node) -> Iterator[tuple[Variable, str | float]]:
+    """Each factor within the tree that names its baseline, and that level."""
+    if node.kind == "call" and node.value in ("relevel", *FACTORS) and (level := _factor_parts(node)[1]):
+        yield variable(node), level.value if level.kind in ("string", "name", "quoted") else constant(level)
+    for child in node.children:
+        yield from chosen_baselines(child)
+
+
+def _factor_parts(call: Node) -> tuple[Node, Node | None]:
+    """The column and any baseline. As in R, relevel() may give that by position."""
+    column, *rest = call.children or (None,)
+    relevel = call.value == "relevel"
+    if column is not None and column.kind != "setting":
+        if not rest and not relevel:
+            return column, None
+        if len(rest) == 1 and (rest[0].value == "ref" if rest[0].kind == "setting" else relevel):
+            level = rest[0].children[0] if rest[0].kind == "setting" else rest[0]
+            if level.kind in ("string", "name", "quoted") or math.isfinite(constant(level)):
+                return column, level
+    raise InputError(
+        f"{call.value}() takes one argument and {'its' if relevel else 'any'} baseline, as in "
+        f'{call.value}(region, ref="south"), unlike {call.label!r}.'
+    )
 
 
 def numeric_variable(node: Node, role: str) -> Variable:

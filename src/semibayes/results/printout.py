@@ -4,10 +4,13 @@ import textwrap
 from dataclasses import dataclass
 from html import escape
 
-import numpy as np
 import pandas as pd
 
+from semibayes.results.digits import Digits, p_text
+from semibayes.results.estimates import COLUMNS
+
 _WIDTH = 100
+_P_VALUES = ("p_value", "p_wald", "p_f")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,28 +39,20 @@ class Printout:
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as text. In a table of estimates, a row's digits follow its `sd`."""
-    cells = {name: [_cell(value) for value in table[name]] for name in table.columns}
-    if {"estimate", "sd"} <= set(table.columns):
-        for name in {"estimate", "sd", "lower", "upper"} & set(table.columns):
-            cells[name] = [to_precision(value, sd) for value, sd in zip(table[name], table["sd"], strict=True)]
-    return pd.DataFrame(cells, columns=table.columns)
+    """Every cell as text, with one number of decimals in a column. Estimates and their limits follow the least `sd`."""
+    shared = Digits.of_estimates(table["estimate"], table["sd"]) if {"estimate", "sd"} <= set(table.columns) else None
+    alike = list(COLUMNS)
+    if shared is None and {"lower", "upper"} <= set(table.columns):  # a ratio, which has limits but no SD
+        alike = list(table.select_dtypes(float).columns.difference(["tau"]))
+        shared = Digits.of(table[alike], 3)
 
+    def cells(name: object, column: pd.Series) -> list[str]:
+        if column.dtype.kind != "f":
+            return ["" if pd.isna(value) else str(value) for value in column]
+        write = p_text if name in _P_VALUES else shared if shared and name in alike else Digits.of(column)
+        return [write(value) for value in column.astype(float)]
 
-def to_precision(value: float, sd: float) -> str:
-    """The value, to the second significant digit of its standard deviation."""
-    if not (np.isfinite(value) and np.isfinite(sd) and sd > 1e-12 * abs(value) and sd > 0):
-        return _cell(value)
-    decimals = 1 - int(np.floor(np.log10(sd)))
-    if -8 <= decimals <= 7:
-        return f"{value:z.{max(decimals, 0)}f}"
-    return f"{value:.{max(1, decimals + int(np.floor(np.log10(max(abs(value), sd)))))}e}"
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return str(value)
+    return pd.DataFrame({name: cells(name, column) for name, column in table.items()}, columns=table.columns)
 
 
 def _as_text(table: pd.DataFrame) -> str:

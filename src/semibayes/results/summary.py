@@ -1,5 +1,7 @@
 """A fit's summary."""
 
+import re
+from collections.abc import Iterable
 from functools import singledispatch
 
 import numpy as np
@@ -7,12 +9,13 @@ import pandas as pd
 
 from semibayes.families import Family
 from semibayes.results.coefficients import coefficients
-from semibayes.results.estimates import combine
-from semibayes.results.groups import variance_components
+from semibayes.results.digits import Digits
+from semibayes.results.estimates import COLUMNS, combine
 from semibayes.results.mean_tables import BayesComparison, RestrictionTest
-from semibayes.results.printout import Printout, to_precision
+from semibayes.results.printout import Printout
 from semibayes.results.selection import selection
 from semibayes.results.state import FitState, MeanState, QuantileState
+from semibayes.results.wide import baselines, group_spreads, shown_series
 from semibayes.terms import Curve, RandomBlock
 
 _POSTERIORS = {
@@ -28,8 +31,20 @@ def summary(fit: FitState, level: float) -> Printout:
         own.title,
         (*_data_facts(fit), *own.facts),
         (*_estimate_tables(fit, level), *own.tables),
-        (*_curve_notes(fit), *fit.doubts),
+        (*_curve_notes(fit), *condensed(fit.doubts)),
     )
+
+
+def condensed(doubts: Iterable[str]) -> list[str]:
+    """Of many doubts about quantiles that differ only in their figures, the first and the last."""
+    alike: dict[str, list[str]] = {}
+    for doubt in doubts:
+        alike.setdefault(re.sub(r"\d[\d.,e-]*", "", doubt) if "tau=" in doubt else doubt, []).append(doubt)
+    return [
+        doubt
+        for some in alike.values()
+        for doubt in (some if len(some) < 4 else [some[0], f"{some[-1]} So too for {len(some) - 2} other quantiles."])
+    ]
 
 
 @singledispatch
@@ -49,6 +64,8 @@ def _of_quantiles(fit: QuantileState) -> Printout:
             f"largest R-hat {convergence.rhat.max():.3f}"
         )
     quantiles = ", ".join(f"{tau:g}" for tau in fit.taus)
+    if (shown := len(shown_series(fit))) < len(fit.taus):
+        quantiles = f"{len(fit.taus)} from {fit.taus[0]:g} to {fit.taus[-1]:g}, of which the tables show {shown}"
     facts = [("Quantiles", quantiles), ("Posterior", _POSTERIORS[fit.kind]), ("Method", method)]
     if fit.process is not None and (masses := [f"{bound:g}" for bound in fit.process.bounds if np.isfinite(bound)]):
         facts.append(("Point mass", f"at {' and '.join(masses)}, beyond which no quantile is predicted"))
@@ -103,6 +120,8 @@ def _data_facts(fit: FitState) -> list[tuple[str, str]]:
         facts.append(("Weights", origin.weights))
     if origin.cluster is not None:
         facts.append(("Clusters", f"{origin.cluster_count:,} in {origin.cluster}"))
+    if found := baselines(fit.spec):
+        facts.append(("Baselines", ", ".join(f"{label}[{level}]" for label, level in found.items())))
     return facts
 
 
@@ -110,25 +129,35 @@ def _estimate_tables(fit: FitState, level: float) -> list[tuple[str, pd.DataFram
     tables = []
     if fit.spec.linear_names:
         coef = coefficients(fit, level)
-        order = np.arange(len(coef)).reshape(-1, len(fit.spec.linear_names)).T.ravel()
-        tables.append((f"Linear terms, with {100 * level:g}% intervals", coef.iloc[order]))
+        tables.append(_linear_table(fit, coef, level))
         if fit.family is not None and fit.spec.layout.formula.intercept and len(coef) > 1:
             tables.append(_ratio_table(coef.iloc[1:], fit.family))
     tables += [_curve_table(fit, curve, level) for curve in fit.spec.curves]
     if fit.spec.layout.of(RandomBlock):
-        table = variance_components(fit).rename(columns={"sd": "SD between groups"})
-        sloped = any(block.slopes for block in fit.spec.layout.of(RandomBlock))
-        tables.append(("Random effects", table) if sloped else ("Random intercepts", table.drop(columns="effect")))
+        spreads = group_spreads(fit, list(shown_series(fit))).rename(columns={"mean": "estimate"})
+        tables.append(("Random effects, between groups", spreads))
     if fit.selection is not None:
-        tables.append(("Probability that each term is", selection(fit)))
+        tables.append(("Probability that each term is", selection(fit).round(3)))
     return tables
+
+
+def _linear_table(fit: FitState, coef: pd.DataFrame, level: float) -> tuple[str, pd.DataFrame]:
+    names, shown = fit.spec.linear_names, shown_series(fit)
+    if len(shown) == 1:
+        return f"Linear terms, with {100 * level:g}% intervals", coef[["term", *COLUMNS]]
+    values = coef[list(COLUMNS)].to_numpy().reshape(-1, len(names), len(COLUMNS))[list(shown.values())]
+    digits = Digits.of_estimates(values[..., 0], values[..., 1])
+    table = {"term": [line for name in names for line in (name, "")]}
+    for heading, rows in zip(shown, values, strict=True):
+        table[heading] = [line for row in rows for line in (digits.with_sd(*row[:2]), digits.interval(*row[2:]))]
+    return f"Linear terms: estimate (sd) and [{100 * level:g}% interval]", pd.DataFrame(table)
 
 
 def _ratio_table(slopes: pd.DataFrame, family: Family) -> tuple[str, pd.DataFrame]:
     with np.errstate(over="ignore"):
         ratios = np.exp(slopes[["estimate", "lower", "upper"]].to_numpy())
     table = pd.DataFrame(ratios, slopes["term"], [family.ratio, "lower", "upper"]).reset_index()
-    return f"{family.ratio.capitalize()}s, for one more unit or against the first level", table
+    return f"{family.ratio.capitalize()}s, for one more unit or against the baseline", table
 
 
 def _curve_notes(fit: FitState) -> list[str]:
@@ -143,27 +172,37 @@ def _curve_notes(fit: FitState) -> list[str]:
 
 
 def _curve_table(fit: FitState, curve: Curve, level: float) -> tuple[str, pd.DataFrame]:
-    """The curve at a few round values of its covariate, a row for each quantile."""
+    """The curve at a few round values of its covariate: down the page for several quantiles, and else across it."""
     block, layout = curve.block, fit.spec.layout
     shares = [0.1, 0.3, 0.5, 0.7, 0.9] if len(block.splines) == 1 else [0.15, 0.85]
-    axes = np.meshgrid(*(_round_points(spline.breaks, shares) for spline in block.splines), indexing="ij")
+    axes = np.meshgrid(*(round_points(spline.breaks, shares) for spline in block.splines), indexing="ij")
     values = {label: axis.ravel() for label, axis in zip(block.covariates, axes, strict=True)}
-    estimate, sd = combine(fit.posterior, curve.matrix(values, layout.width), level).values[:2]
-    held = curve.has_rows(values)
-    table: dict[str, list] = {name: list(key) for name, key in fit.keys.items()} or {"": ["mean"]}
-    shown = zip(*(layout.shown(label, points) for label, points in values.items()), strict=True)
-    for index, point in enumerate(shown):
-        heading = ", ".join(
-            f"{x:.10g}" if isinstance(x, float) else f"{x:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for x in point
-        )
-        pairs = zip(estimate[:, index], sd[:, index], strict=True)
-        cells = [f"{to_precision(value, error)} ({to_precision(error, error)})" for value, error in pairs]
-        table[heading] = cells if held[index] else ["no rows"] * len(cells)
+    shown, held = shown_series(fit), curve.has_rows(values)
+    series, covariates = list(shown.values()), ", ".join(block.covariates)
+    estimate, sd = combine(fit.posterior, curve.matrix(values, layout.width), level).values[:2, series]
+    digits = Digits.of_estimates(estimate[:, held], sd[:, held])
+    rows = {
+        point_text(fit, dict(zip(values, point, strict=True))): [
+            digits.with_sd(*pair) if held[index] else "no rows"
+            for pair in zip(estimate[:, index], sd[:, index], strict=True)
+        ]
+        for index, point in enumerate(zip(*values.values(), strict=True))
+    }
     if curve.coordinates[1]:
-        table["edf"] = [f"{edf:.1f}" for edf in fit.posterior.edf[:, slice(*curve.coordinates)].sum(axis=1)]
-    return f"{curve.name}: estimate (sd) at values of {', '.join(block.covariates)}", pd.DataFrame(table)
+        rows["edf"] = [f"{edf:.1f}" for edf in fit.posterior.edf[series, slice(*curve.coordinates)].sum(axis=1)]
+    table = pd.DataFrame(rows, list(shown))
+    table = table.T.reset_index(names=covariates) if len(shown) > 1 else table.reset_index(names="")
+    return f"{curve.name}: estimate (sd) at values of {covariates}", table
 
 
-def _round_points(breaks: np.ndarray, shares: list[float]) -> np.ndarray:
+def point_text(fit: FitState, point: dict[str, float]) -> str:
+    """Values of covariates, with times as times."""
+    known = (fit.spec.layout.shown(label, [value])[0] for label, value in point.items())
+    return ", ".join(
+        f"{x:z.10g}" if isinstance(x, float) else f"{x:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for x in known
+    )
+
+
+def round_points(breaks: np.ndarray, shares: list[float]) -> np.ndarray:
     points = np.interp(shares, np.linspace(0, 1, len(breaks)), breaks)
     return np.round(points, -int(np.floor(np.log10(np.diff(points).min() / 2))))

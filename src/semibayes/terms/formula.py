@@ -10,7 +10,8 @@ from semibayes.formula import Variable, columns_of
 from semibayes.formula.arguments import Arguments
 from semibayes.formula.expansion import Product, expand
 from semibayes.formula.syntax import Node, read_sides
-from semibayes.formula.variables import numeric_variable
+from semibayes.formula.variables import chosen_baselines, numeric_variable
+from semibayes.tables.labels import label_of
 from semibayes.terms.base import Term
 from semibayes.terms.linear import Linear
 from semibayes.terms.local import Local
@@ -36,6 +37,7 @@ class Formula:
     terms: tuple[Term, ...]
     offsets: tuple[Variable, ...]
     censoring: int = 1
+    baselines: tuple[tuple[Variable, str], ...] = ()  # a level that is to come first, wherever its column is a factor
 
     @property
     def predictors(self) -> tuple[Variable, ...]:
@@ -67,9 +69,18 @@ def _parse(text: str) -> Formula:
     terms = [Linear.of(item.variables) if isinstance(item, Product) else item for item in found if item not in offsets]
     _check_names([term.name for term in terms], intercept)
     ordered = sorted((term.beside(terms) for term in terms), key=lambda term: term.rank)
-    formula = Formula(text.strip(), response, event, intercept, tuple(ordered), offsets, side)
+    formula = Formula(text.strip(), response, event, intercept, tuple(ordered), offsets, side, _baselines(right))
     _check_sides(formula)
     return formula
+
+
+def _baselines(right: Node) -> tuple[tuple[Variable, str], ...]:
+    found = [(variable, label_of(level)) for variable, level in chosen_baselines(right)]
+    levels = {variable.expression: level for variable, level in found}
+    for variable, level in found:
+        if (other := levels[variable.expression]) != level:
+            raise InputError(f"The formula gives {variable.label!r} two baselines, {level!r} and {other!r}: keep one.")
+    return tuple(found)
 
 
 def _read(node: Node) -> Term | None:

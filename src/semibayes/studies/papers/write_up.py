@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import style
 from matplotlib.figure import Figure
 
-import semibayes as sb
 from semibayes.plots.panels import Panel, lay_out
+from semibayes.report.pages import render
 from semibayes.results.printout import Printout
 from semibayes.tables import atomic_write, write_csv
+from semibayes.tables.text import markdown_lines
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,8 @@ class WriteUp:
             write_csv(table, folder / f"{name}.csv")
         pictures = {section.figure: _png(section.panels) for section in self.sections if section.figure}
         files = {f"{name}.png": picture for name, picture in pictures.items()}
-        pages = Environment(loader=PackageLoader("semibayes", "."), autoescape=True, undefined=StrictUndefined)
-        page = pages.get_template("studies/papers/page.html").render(
-            study=self,
-            pictures={name: base64.b64encode(picture).decode() for name, picture in pictures.items()},
-            version=sb.__version__,
-        )
+        encoded = {name: base64.b64encode(picture).decode() for name, picture in pictures.items()}
+        page = render("studies/papers/page.html", study=self, pictures=encoded)
         files |= {"index.html": page.encode(), "comparison.md": "\n".join(self._markdown()).encode()}
         for name, content in files.items():
             with atomic_write(folder / name) as draft:
@@ -64,13 +60,8 @@ class WriteUp:
         yield from (*(f"- {name}: {value}." for name, value in self.facts), "")
         for section in self.sections:
             if section.main and section.table is not None:
-                rows = [
-                    list(section.table.columns),
-                    ["---"] * section.table.shape[1],
-                    *section.table.to_numpy().tolist(),
-                ]
                 yield from (f"### {section.heading}", "", textwrap.fill(section.text, 120), "")
-                yield from (f"| {' | '.join(row)} |" for row in rows)
+                yield from markdown_lines([list(section.table.columns), *section.table.to_numpy().tolist()])
                 yield ""
 
 
