@@ -14,6 +14,7 @@ import pytest
 import semibayes as sb
 from semibayes.cli import main
 from semibayes.cli.options import by_term
+from semibayes.cli.wording import in_options
 
 FORMULA = "log(Ozone) ~ Wind + Solar.R + s(Temp)"
 
@@ -105,6 +106,12 @@ def test_values_by_term():
         (["mean", "ozone.csv", "Ozone ~ s(Temp"], "not closed"),
         (["predict", "a.fit", "ozone.csv", "--output", "a.fit"], "would overwrite"),
         (["predict", "a.fit", "ozone.csv", "--output", "a.xlsx"], "written as CSV"),
+        (["compare", "ozone.csv", FORMULA], "two or more"),
+        (["compare", "ozone.csv", FORMULA, "Ozone ~ Wind"], "with --tau 0.5, or use one response, or --loss crps"),
+        (["quantile", "ozone.csv", "Ozone ~ local(Temp)"], "for 'semibayes mean'"),
+        (["quantile", "ozone.csv", FORMULA, "--posterior", "composite", "--no-borrow"], "and --no-borrow none"),
+        (["mean", "ozone.csv", FORMULA, "--trials", "Day"], "--trials needs --family binomial"),
+        (["mean", "ozone.csv", FORMULA, "--select", "--liu", "0.5"], "--select is its own estimator"),
     ],
 )
 def test_bad_input_exits_with_a_message(run, arguments, message):
@@ -212,3 +219,102 @@ def test_a_family_is_fitted_and_predicted_on_either_scale(run):
     for options, expected in [((), share), (("--scale", "link"), np.log(share / (1 - share)))]:
         found = pd.read_csv(io.StringIO(run("predict", "fit", herds, *options)[1]))
         np.testing.assert_allclose(found.estimate, expected, rtol=1e-6)
+
+
+def csv_of(run, *arguments):
+    status, out, err = run(*arguments)
+    assert status == 0, err
+    return pd.read_csv(io.StringIO(out))
+
+
+@pytest.fixture
+def saved(run):
+    """A quantile fit, which is also in a.fit, and its rows."""
+    fit = sb.fit_quantile(FORMULA, sb.example("ozone"), [0.25, 0.75])
+    fit.save("a.fit")
+    return fit, sb.example("ozone")
+
+
+def test_a_wide_layout_names_what_each_column_is(run, saved):
+    fit, rows = saved
+    options = "--tau 0.9,0.2 --band 0.8 --centile --exceed 60 --exceed Temp --scale original --keep Day"
+    found = csv_of(run, "predict", "a.fit", "ozone.csv", *options.split())
+    band, centile = fit.band(rows, 0.8, scale="original"), fit.centile(rows, scale="original")
+    expected = {
+        "row": rows.index + 1,
+        "Day": rows.Day,
+        **{f"Ozone_q{tau}": fit.predict(rows, scale="original", tau=tau).estimate for tau in (0.2, 0.9)},
+        "new_Ozone_band80_lower": band.lower,
+        "new_Ozone_band80_upper": band.upper,
+        "Ozone_observed": rows.Ozone,
+        "centile": centile.centile,
+        "z": centile.z,
+        "beyond": centile.beyond.where(centile.z.notna()),
+        **{f"prob_Ozone_above_{at}": fit.exceedance(rows, at, scale="original").estimate for at in (60, "Temp")},
+    }
+    pd.testing.assert_frame_equal(found.astype(float), pd.DataFrame(expected).astype(float))
+    found = csv_of(run, "predict", "a.fit", "ozone.csv", "--wide", "--tau", "0.4", "--level", "0.9")
+    assert list(found)[1:] == ["log(Ozone)_q0.4", "log(Ozone)_q0.4_ci90_lower", "log(Ozone)_q0.4_ci90_upper"]
+    np.testing.assert_allclose(found.iloc[:, 1:], fit.predict(rows, 0.9, tau=0.4)[["estimate", "lower", "upper"]])
+    assert set(csv_of(run, "predict", "a.fit", "ozone.csv", "--tau", "0.4").tau) == {0.4}
+    for options, message in [("--band 90", "--band takes"), ("--band 0", "--band takes"), ("--exceed hot", "--exceed")]:
+        status, out, err = run("predict", "a.fit", "ozone.csv", *options.split())
+        assert (status, out) == (2, "") and message in err
+
+
+def test_a_mean_of_logs_has_a_band_for_new_groups(run):
+    fit, rows = sb.fit_mean("log(Ozone) ~ Temp + (1 | Month)", sb.example("ozone")), pd.DataFrame({"Temp": [70, 80]})
+    fit.save("a.fit")
+    rows.to_csv("new.csv", index=False)
+    assert run("predict", "a.fit", "new.csv")[0] == 2
+    assert "--tau is for a quantile fit" in run("predict", "a.fit", "new.csv", "--tau", "0.5")[2]
+    found = csv_of(run, "predict", "a.fit", "new.csv", "--new-groups", "--band", "0.5", "--scale", "original")
+    np.testing.assert_allclose(
+        found.iloc[:, 1:], fit.band(rows, 0.5, scale="original", new_groups=True)[["lower", "upper"]]
+    )
+    found = csv_of(run, "predict", "a.fit", "new.csv", "--new-groups", "--wide")
+    np.testing.assert_allclose(found["log(Ozone)_mean"], fit.predict(rows, new_groups=True).estimate)
+
+
+def test_effects_and_checks_are_the_library_s(run, saved):
+    fit, rows = saved
+    found = csv_of(run, "effects", "a.fit", "ozone.csv", "Temp", "--by", "Month", "--scale", "original", "--tau", "0.5")
+    pd.testing.assert_frame_equal(
+        found, fit.effects("Temp", rows, "Month", scale="original", tau=0.5), check_dtype=False
+    )
+    assert "Did you mean 'Temp'" in run("effects", "a.fit", "ozone.csv", "temp")[2]
+    status, out, _ = run("check", "a.fit", "ozone.csv", "--output", "findings.csv")
+    assert status == 0 and out.startswith(fit.check().title)
+    np.testing.assert_allclose(pd.read_csv("findings.csv").measured, fit.check().findings.measured)
+    rows.assign(Ozone=rows.Ozone * 5).to_csv("shifted.csv", index=False)
+    assert [run("check", "a.fit", "shifted.csv", *strict)[0] for strict in ([], ["--strict"])] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"), [("--tau 0.5", {"tau": 0.5}), ("--family gamma --seed 4", {"family": "gamma", "seed": 4})]
+)
+def test_compare_ranks_as_the_library_does(run, options, arguments):
+    formulas = ["Ozone ~ Day", "Ozone ~ Temp"]
+    status, out, _ = run("compare", "ozone.csv", *formulas, "--folds", "3", "--output", "a.csv", *options.split())
+    expected = sb.compare(formulas, sb.example("ozone"), folds=3, **arguments)
+    assert (status, out) == (0, f"{expected}\n")
+    pd.testing.assert_frame_equal(pd.read_csv("a.csv"), expected.table)
+
+
+@pytest.mark.parametrize(("command", "fitter"), [("mean", sb.fit_mean), ("quantile", sb.fit_quantile)])
+def test_terms_are_selected(run, command, fitter):
+    found = json.loads(run(command, "ozone.csv", "Ozone ~ Temp + Day", "--select", "--json")[1])["selection"]
+    assert found == fitter("Ozone ~ Temp + Day", sb.example("ozone"), select=True).selection().to_dict("records")
+
+
+def test_advice_names_options_in_warnings_summaries_and_reports(run):
+    _, out, err = run("quantile", "ozone.csv", "Ozone ~ Wind", "--draws", "10", "--seed", "1", "--report", "a.html")
+    for text in (out, err, Path("a.html").read_text("utf-8")):
+        assert "--draws" in text and "Sampling(" not in text
+
+
+def test_rewording_leaves_names_and_formulas_alone():
+    kept = "A fit's column 'select=True' in s(u, by=z) isn't at tau=0.5."
+    assert in_options(f"{kept} Use fit_quantile.") == f"{kept} Use 'semibayes quantile'."
+    assert in_options("Name it with --missing or read_table's missing=.") == "Name it with --missing."
+    assert in_options("Fit with tau=[0.05, 0.5, 0.95].") == "Fit with --tau 0.05,0.5,0.95."

@@ -2,14 +2,18 @@
 
 import base64
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
 from kinds import BLOOD, mixed_rows
 from playwright.sync_api import sync_playwright
 
 import semibayes as sb
+from semibayes.report.findings import findings
 
 pytestmark = [pytest.mark.filterwarnings("ignore::semibayes.FitWarning"), pytest.mark.filterwarnings("error:Glyph")]
 
@@ -75,12 +79,18 @@ def test_the_page_has_the_estimates_and_the_checks(opened):
     page.set_viewport_size({"width": 1280, "height": 800})
     assert page.title() == fit.formula
     shown = [row.split("\t") for row in page.locator("#estimates table").first.locator("tbody tr").all_inner_texts()]
-    expected = fit.coef().sort_values("term", kind="stable")
-    for cells, row in zip(sorted(shown, key=lambda cells: cells[0]), expected.itertuples(), strict=True):
-        assert cells[0] == row.term
-        assert [float(cell) for cell in cells[-4:]] == pytest.approx(row[-4:], abs=0.06 * row.sd)
-    p_values = page.get_by_role("region", name="Tests of the curves").locator("td:last-child").all_inner_texts()
-    assert [float(p.removeprefix("< ")) for p in p_values] == pytest.approx(fit.curve_tests()["p_value"], abs=1e-3)
+    terms = list(fit.spec.linear_names)
+    assert [cells[0] for cells in shown if cells[0]] == terms
+    lines = np.array([re.findall(r"-?[\d.]+", " ".join(cells[1:])) for cells in shown], float)
+    if fit.taus:  # a line of estimates and SDs, and then one of limits
+        lines = lines.reshape(len(terms), 2, -1, 2).transpose(2, 0, 1, 3).reshape(-1, 4)
+    for cells, row in zip(lines, fit.coef().itertuples(), strict=True):
+        assert cells == pytest.approx([row.estimate, row.sd, row.lower, row.upper], abs=0.06 * row.sd)
+    rows = page.get_by_role("region", name="Tests of the curves").locator("tbody tr").all_inner_texts()
+    p_values = {tuple(cells[:2]): cells[2:] for cells in (row.split("\t") for row in rows)}
+    for key, tests in fit.curve_tests().groupby(["term", "hypothesis"]):
+        assert [float(p.removeprefix("< ")) for p in p_values.pop(key)] == pytest.approx(tests["p_value"], abs=1e-3)
+    assert not p_values
     check, verdict = fit.check(), page.locator("aside").inner_text()
     assert all(line in verdict for line in (check.title, *check.notes, *fit.doubts))
     assert page.locator("#checks tbody tr").count() == len(check.findings)
@@ -95,6 +105,75 @@ def test_names_stay_text_in_the_page_and_its_pictures(opened):
     for name in (MARKUP, "收入", *BLOOD):
         assert name in page.inner_text("body")
         assert name in pictured
+
+
+def test_many_quantiles_give_findings_first_and_long_tables_folded(browser, tmp_path):
+    rows = planted().assign(many=np.arange(1500) % 25)
+    sb.fit_quantile("y ~ x + noise + factor(many)", rows, np.arange(1, 100) / 100).save(tmp_path / "fit")
+    sb.load(tmp_path / "fit").report(tmp_path / "report.html")
+    page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("h2").all_inner_texts()[:2] == ["What was found", "Pictures"]
+    assert page.locator("#found li").last.bounding_box()["y"] < 600
+    assert page.locator("tr").count() < 70
+    table = page.locator("#estimates table").first
+    assert not table.is_visible()
+    page.get_by_text("A table of 54 rows").dispatch_event("click")
+    assert table.is_visible()
+    assert table.locator("thead th").all_inner_texts()[1:] == [f"tau={tau}" for tau in (0.1, 0.25, 0.5, 0.75, 0.9)]
+
+
+def planted():
+    """x raises the response by 2 and widens it, z's effect grows along u, and noise does nothing."""
+    random = np.random.default_rng(3)
+    rows = pd.DataFrame(random.uniform(size=(1500, 4)), columns=["x", "z", "u", "noise"])
+    rows["g"] = random.choice(["a", "b"], 1500)
+    mean = 2 * rows.x + 4 * rows.z * rows.u - (rows.g == "b")
+    return rows.assign(y=mean + (0.2 + rows.x) * random.normal(size=1500), n=random.poisson(np.exp(rows.x)))
+
+
+def said(fit, about):
+    """The one finding with those words, and the numbers in it."""
+    (text,) = [text for text in findings(fit.state, fit.anova()) if about in text]
+    return text, [float(number) for number in re.findall(r"[-+]?\d+(?:\.\d+)?", text)]
+
+
+def test_the_findings_say_what_was_planted():
+    fit = sb.fit_quantile("y ~ x + g + noise + s(u, by=z, k=6)", planted(), [0.1, 0.5, 0.9])
+    text, numbers = said(fit, "unit of x")
+    assert "median of y" in text and "effect differs between quantiles" in text
+    middle = fit.coef(tau=0.5).set_index("term").loc["x"]
+    assert numbers[:3] == pytest.approx([middle.estimate, middle.lower, middle.upper], abs=0.051)
+    assert numbers[-4:] == pytest.approx([2 - 1.28, 0.1, 2 + 1.28, 0.9], abs=0.3)
+    text, numbers = said(fit, "Compared with g “a”")
+    assert numbers[0] == pytest.approx(-1, abs=0.1) and "does not clearly differ" in text
+    text, (_, low, first, high, last, _) = said(fit, "effect of z on the median of y changes with u")
+    assert [low, high] == pytest.approx([4 * first, 4 * last], abs=0.3) and last - first > 0.7
+    assert said(fit, "no clear sign of an effect")[0].count("(p") == 1
+    assert "no clear sign" in said(fit, "noise")[0]
+
+
+def test_the_findings_give_ratios_percentages_groups_and_selection():
+    rows = planted()
+    text, numbers = said(sb.fit_mean("n ~ x", rows, family="poisson"), "a factor of")
+    assert numbers[1] < np.e < numbers[2]
+    text, numbers = said(sb.fit_mean("log(e) ~ x + g + z:u", rows.assign(e=np.exp(rows.y))), "Compared")
+    assert "geometric mean of e" in text and numbers[0] == pytest.approx(100 * np.expm1(-1), abs=3)
+    assert "beside x:g" in said(sb.fit_mean("y ~ x * g", rows), "unit of x")[0]
+    assert re.search(
+        "constant for x .*; absent for noise", said(sb.fit_mean("y ~ x + noise", rows, select=True), "selection")[0]
+    )
+    fit = sb.fit_mean("y ~ x + (1 + x | clinic)", mixed_rows())
+    assert said(fit, "groups of")[1][-2:] == pytest.approx(fit.variance_components()["sd"], rel=0.05)
+
+
+def test_checks_that_a_fit_cannot_have_are_left_out(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise sb.InputError("Too <few> rows.")
+
+    monkeypatch.setattr("semibayes.report.check_fit", refuse)
+    sb.fit_mean("y ~ 1", ROWS).report(tmp_path / "report.html")
+    assert "<strong>Not checked.</strong> Too &lt;few&gt; rows." in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_loaded_fit_reports_what_it_can(tmp_path):

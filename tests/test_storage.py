@@ -81,7 +81,7 @@ def test_files_of_every_version_still_give_their_answers(path, monkeypatch):
 def test_they_answer_every_other_question_as_they_did_also_once_saved_again(path, tmp_path):
     sb.load(path).save(tmp_path / "again")
     expected = json.loads(path.with_name(f"{path.stem}-further.json").read_text("utf-8"))
-    printed = expected.pop("summary").splitlines()
+    printed = expected.pop("summary")
     for fit in (sb.load(path), sb.load(tmp_path / "again")):
         found = further_answers(fit, pd.read_parquet(path.with_name("rows.parquet")))
         assert found.keys() == expected.keys()
@@ -90,8 +90,31 @@ def test_they_answer_every_other_question_as_they_did_also_once_saved_again(path
                 assert np.array_equal(np.less(found[question], 0.01), np.less(values, 0.01))
                 continue
             np.testing.assert_allclose(found[question], values, rtol=1e-5, atol=1e-6, err_msg=question)
-        changed = set(repr(fit.summary()).splitlines()) ^ set(printed)
-        assert all(line.startswith("Posterior:") for line in changed)
+        assert_same_content(repr(fit.summary()), printed, fit.taus or ())
+
+
+def assert_same_content(summary, earlier, taus):
+    """The same facts and notes, and in each table the same figures up to their rounding, however they are laid out."""
+    (facts, *parts), (old_facts, *old_parts) = summary.split("\n\n"), earlier.split("\n\n")
+    changed = {tuple(line.split()) for line in facts.splitlines()} ^ {
+        tuple(line.split()) for line in old_facts.splitlines()
+    }
+    assert {line[0] for line in changed} <= {"Posterior:", "Baselines:"}
+    for new, old in zip(parts, old_parts, strict=True):
+        if old.startswith("- "):
+            assert new == old
+            continue
+        (values, slack), (old_values, old_slack) = figures(new, taus), figures(old, taus)
+        close = np.abs(values[:, None] - old_values) <= slack[:, None] + old_slack
+        assert close.any(axis=0).all() and close.any(axis=1).all(), f"{new}\n{old}"
+
+
+def figures(table, taus):
+    """Its numbers other than the quantiles, and how far each may have been rounded."""
+    found = [text for text in re.findall(r"-?\d+(?:\.\d+)?", table) if text not in map(str, taus)]
+    return np.array(found, float), np.array(
+        [0.5 * 10.0 ** -len(text.partition(".")[2]) * ("." in text) for text in found]
+    )
 
 
 @SAVED

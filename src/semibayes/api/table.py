@@ -1,6 +1,7 @@
 """The table of one fit or several, for a paper."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from semibayes.api.fits import Fit
 from semibayes.errors import InputError
@@ -40,6 +41,7 @@ def table(
     pandas.DataFrame
         Of text. Its `to_latex`, `to_markdown`, `to_html`, `to_excel` and `to_csv` escape the names in it.
     """
+    named: dict[str, Any]
     if isinstance(fits, Mapping):
         named = {str(name): fit for name, fit in fits.items()}
     elif isinstance(fits, list | tuple):

@@ -38,7 +38,8 @@ def opened(fit: Path, data: str, reading: Reading, output: Path | None) -> tuple
     layout = model.spec.layout
     codes = [v.expression for v in layout.formula.predictors if respelled(layout.levels.get(v.label, ()))]
     text = [*(reading.text or ()), *(name for name in codes if isinstance(name, str))]
-    return model, sb.read_table(path, **given(reading) | {"text": text})
+    options: dict[str, Any] = given(reading) | {"text": text}
+    return model, sb.read_table(path, **options)
 
 
 def write(table: Any, output: Path | None) -> None:

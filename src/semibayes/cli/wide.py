@@ -59,7 +59,8 @@ class WideTable:
             family = self.fit.state.family
             link = f"{family.link.name}_" if family and self.scale == "link" else ""
             return self._estimate(f"{self._response}_{link}mean", long)
-        shown, columns = checked_taus(taus or self.fit.taus), {}
+        shown = checked_taus(taus or self.fit.taus)
+        columns: Columns = {}
         for index, tau in enumerate(shown):
             columns |= self._estimate(f"{self._response}_q{tau:.12g}", long.iloc[index :: len(shown)])
         return columns

@@ -1,6 +1,7 @@
 """The library's messages, with options in place of Python's arguments and functions."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
 
 _VALUED = "tau|posterior|method|algorithm|family|trials|cluster|weights|loss|scale|level|time|folds|seed|sigma|liu"
 _NAMED = "tau|level|chains|draws|warmup|threads|step|folds|seed|trials|weights|sigma|liu|restrict|by"
-_RULES = {
+_RULES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(--[a-z-]+) or (?:read_table's )?[a-z_]+=": r"\1",
     r"sampling=Sampling\(draws=\.\.\.\)": "--draws",
     r"leave draws out": "leave --draws out",
@@ -25,7 +26,7 @@ _RULES = {
     r"\bnew_groups=True": "--new-groups",
     r"\bsigma, restrict or liu": "--sigma, --restrict or --liu",
     r"\btau=\[([^]]*)\]": lambda found: f"--tau {found[1].replace(' ', '')}",
-    r"\bwith tau=": "with --tau ",
+    r"\bwith tau=(?!\[)": "with --tau ",
     r"\bask for level=": "ask for --band ",
     r"\b(Give|give|leave out|extreme|lower|higher) tau\b": r"\1 --tau",
     r"\bto use cluster\b": "to use --cluster",
@@ -43,7 +44,7 @@ def in_options(message: str) -> str:
     def reworded(found: re.Match[str]) -> str:
         for rule, option in _RULES.items():
             if own := re.compile(rule).match(message, found.start()):
-                return own.expand(option) if isinstance(option, str) else option(own)  # type: ignore[operator]
+                return own.expand(option) if isinstance(option, str) else option(own)
         return found[0]
 
     return _PATTERN.sub(reworded, message)

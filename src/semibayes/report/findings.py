@@ -134,7 +134,8 @@ class _Writer:
             yield f"Each level of {block.name} has its own intercept, as the table of estimates shows."
             return
         if len(block.numeric + block.factors) == 1:
-            yield from self._shared(block.name)
+            if others := self._sharing(block.name):
+                yield f"That is this term's part alone, beside {others}."
             lower, upper = np.transpose(list(at_middle.values()))[2:]
             if p and ((lower < 0) & (upper > 0)).all():
                 pooled = "all quantiles" if self.taus else "its levels"
@@ -164,7 +165,10 @@ class _Writer:
                 f"There is a clear effect of {block.by}{_bracketed(zero)}, "
                 f"but no clear sign that it changes with {along} ({_p(constant)})."
             )
-        if len(block.covariates) == 1 and not block.levels:
+        # Beside other terms of its covariate, a curve's rise is that at a point where those vanish, and misleads.
+        if block.by is None and (others := self._sharing(block.name, *block.covariates)):
+            yield f"That is this term's part alone, beside {others}."
+        elif len(block.covariates) == 1 and not block.levels:
             yield from self._extremes(curve)
         yield from self._across_quantiles(block.name, None)
 
@@ -188,17 +192,16 @@ class _Writer:
             return
         gap = combine(self.fit.posterior, matrix[[second]] - matrix[[first]], _LEVEL).values[:, self.middle, 0]
         yield f"As {label} goes from {at[0]} to {at[1]}, the change is {self.change(gap, False)}."
-        yield from self._shared(block.name, counted=label)
 
-    def _shared(self, name: str, counted: str = "") -> Iterator[str]:
-        """A term's figures are not its variable's whole effect if other terms hold it too."""
+    def _sharing(self, name: str, *counted: str) -> str:
+        """The other terms that hold this one's columns, apart from those that its figures have `counted`."""
         columns = {
             term.name: {column for variable in term.variables for column in columns_of(variable.expression)}
             for term in self.formula.terms
-            if term.block_type is not RandomBlock and term.name != counted
+            if term.block_type is not RandomBlock and term.name not in counted
         }
-        if others := [other for other, held in columns.items() if other != name and held & columns.get(name, set())]:
-            yield f"That leaves out what {_joined(others)} add{'s' * (len(others) == 1)}."
+        others = [other for other, held in columns.items() if other != name and held & columns.get(name, set())]
+        return _joined(others)
 
     def _across_quantiles(self, name: str, values: np.ndarray | None) -> Iterator[str]:
         parallel, shown = self.p(name, "parallel"), list(shown_series(self.fit).values())
@@ -239,7 +242,7 @@ def _bracketed(p: float) -> str:
 
 
 def _joined(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _capital(text: str) -> str:
