@@ -69,7 +69,7 @@ def test_names_are_tidied_text_without_settings():
     assert [t.name for t in formula.of(Linear)] == ["Solar.R", "birth weight", "收入", "आय", "I(x^2 + 1)", "C(g)", "s"]
     assert formula.of(Linear)[5].variables == (Variable("C(g)", "g", as_factor=True),)
     assert [term.name for term in formula.of(Smooth)] == ["s(u, by=z1)", "te(x, z)"]
-    assert formula.of(Random) == [Random("(1 | g)", Variable("g", "g", as_factor=True))]
+    assert [(t.name, t.variables) for t in formula.of(Random)] == [("(1 | g)", (Variable("g", "g", as_factor=True),))]
 
 
 @pytest.mark.parametrize("settings", ["domain=(0, 1), fx=True", "domain = c(0,1), fx = TRUE", "domain=[0, 1.], fx=T"])
@@ -146,8 +146,8 @@ def test_the_sides_may_share_some_columns():
         ("y ~ te(x, x)", "must differ"),
         ("y ~ te(x, z, k=100)", "limit is 1,600"),
         ("y ~ local(z, bandwidth=0)", "positive"),
-        ("y ~ (x | g)", "only an intercept"),
-        ("y ~ (1 | a/b)", "one column"),
+        ("y ~ (x:z | g)", "must be 1 or columns"),
+        ("y ~ (1 | a + b)", "must be a column"),
         ("Surv(t) ~ x", "a time and an event"),
         pytest.param("y ~ " + "(" * 5000 + "x" + ")" * 5000, "nested too deeply", id="brackets"),
         pytest.param("y ~ I(" + "-" * 5000 + "x)", "nested too deeply", id="signs"),

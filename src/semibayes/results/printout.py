@@ -48,7 +48,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
 
     def cells(name: object, column: pd.Series) -> list[str]:
         if column.dtype.kind != "f":
-            return ["" if pd.isna(value) else str(value) for value in column]
+            return [Digits.of(value)(value) if isinstance(value, float) else str(value) for value in column]
         write = p_text if name in _P_VALUES else shared if shared and name in alike else Digits.of(column)
         return [write(value) for value in column.astype(float)]
 
