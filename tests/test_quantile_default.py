@@ -2,6 +2,7 @@
 
 import _thread
 import re
+import signal
 import threading
 from functools import partial
 from pathlib import Path
@@ -211,7 +212,9 @@ def test_real_data_converge_and_predict_about_as_well_as_qgam_or_better(file):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_long_fit_shows_progress_and_stops_on_an_interrupt(threads, monkeypatch, capsys):
+def test_a_long_fit_shows_progress_and_stops_on_an_interrupt(threads, monkeypatch, capsys, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     report, sampled, before = workers.Workers.report, [], threading.active_count()
 
     def interrupting(self, amount):

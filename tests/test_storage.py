@@ -87,8 +87,9 @@ def test_they_answer_every_other_question_as_they_did_also_once_saved_again(path
         assert found.keys() == expected.keys()
         for question, values in expected.items():
             if (question, path.parent.name, path.stem) == ("tests", "v1", "mean"):  # their p-values are sharper now
-                assert np.array_equal(np.less(found[question], 0.01), np.less(values, 0.01))
-                continue
+                (statistics, now), (values, before) = (np.reshape(v, (-1, 2)).T for v in (found[question], values))
+                assert np.array_equal(now < 0.05, before < 0.05)
+                found[question] = statistics
             np.testing.assert_allclose(found[question], values, rtol=1e-5, atol=1e-6, err_msg=question)
         assert_same_content(repr(fit.summary()), printed, fit.taus or ())
 

@@ -8,7 +8,7 @@ from semibayes.formula.syntax import Node, read_sides, read_tokens
 
 
 def has_dot(text: str) -> bool:
-    return any(_is_dot(node) for node in _nodes(read_sides(text)[1]))
+    return "." in text and any(_is_dot(node) for node in _nodes(read_sides(text)[1]))
 
 
 def spelt_out(text: str, columns: Sequence[str]) -> str:

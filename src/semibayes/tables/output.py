@@ -94,11 +94,11 @@ def _as_input_error(path: PathLike) -> Iterator[None]:
 
 def write_csv(frame: pd.DataFrame, target: PathLike | TextIO) -> None:
     """Write the columns, without the index. Text that a spreadsheet would run as a formula gets a leading `'`."""
-    safe = frame.rename(columns=_defused)
+    safe = frame.rename(columns=defused)
     text = [str(name) for name in safe.columns]
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "fiubMm":
-            cells = frame.iloc[:, position].astype(object).map(_defused)
+            cells = frame.iloc[:, position].astype(object).map(defused)
             safe.isetitem(position, cells.array)
             text += map(str, cells.unique())
     # A cell is quoted if it holds a character of the line end, and a bare CR would otherwise start a new row.
@@ -112,5 +112,5 @@ def write_csv(frame: pd.DataFrame, target: PathLike | TextIO) -> None:
         safe.to_csv(draft, index=False, lineterminator=line_end, encoding=encoding)
 
 
-def _defused(cell: object) -> object:
+def defused(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from semibayes.tables.output import PathLike, _defused, atomic_write
+from semibayes.tables.output import PathLike, defused, atomic_write
 
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -45,11 +45,11 @@ class TextFrame(pd.DataFrame):
 
     def to_excel(self, *arguments: Any, **options: Any) -> None:
         """As in pandas, but a name that a spreadsheet would run as a formula gets a leading `'`."""
-        self._rewritten(_defused).to_excel(*arguments, **options)
+        self._rewritten(defused).to_excel(*arguments, **options)
 
     def to_csv(self, *arguments: Any, **options: Any) -> Any:
         """As in pandas, but a name that a spreadsheet would run as a formula gets a leading `'`."""
-        return self._rewritten(_defused).to_csv(*arguments, **options)
+        return self._rewritten(defused).to_csv(*arguments, **options)
 
     def _rewritten(self, rewrite: Callable[[str], object], cells: bool = False) -> pd.DataFrame:
         def safe(value: object) -> object:
