@@ -109,3 +109,16 @@ def test_groups_of_one_row_leave_the_spread_within_groups_alone():
     data = {"g": g, "y": 4 * rng.normal(size=1500)[g] + rng.normal(size=1800)}
     gap = sb.fit_quantile("y ~ 1 + (1 | g)", data, [0.25, 0.75]).difference(0.25, 0.75)
     assert gap.estimate.item() == pytest.approx(1.349, abs=0.25)
+
+
+def test_a_family_s_knots_follow_a_spike_and_not_its_skewed_errors():
+    changed, u = 0, np.random.default_rng(60).random(1500)
+    for seed in range(40):
+        rng = np.random.default_rng([60, seed])
+        data = {"u": u, "y": rng.poisson(rng.gamma(0.3, np.exp(np.sin(5 * u)) / 0.3))}
+        found, even = (sb.fit_mean(f"y ~ s(u{k})", data, family="negbin").coef().estimate for k in ("", ", k=20"))
+        changed += not np.allclose(found, even)
+    assert changed <= 2
+    truth = 1 + SHAPES["spike"][0](u)
+    fit = sb.fit_mean("y ~ s(u)", {"u": u, "y": rng.poisson(np.exp(truth))}, family="poisson")
+    assert rmse(fit.predict({"u": u}, scale="link").estimate, truth) < 0.1

@@ -64,8 +64,6 @@ class _Rows:
 
         totals = np.maximum(sums(information), 1e-300)
         variances = np.maximum(sums(information * self.weights), 1e-300) * np.mean(errors**2)
-        if self.information is not None:  # one rare event must not pass for a bend
-            variances = np.maximum(variances, sums(scores**2))
         if self.clusters is not None:
             together = np.bincount(
                 pd.factorize(self.clusters * np.int64(count * series) + cells // (4 * _BINS))[0], scores
@@ -76,7 +74,8 @@ class _Rows:
             shape = block.shape_rows({block.covariates[0]: breaks[0] + at}, len(coefficients), level)
             fitted.append(shape.times(coefficients))
         precisions = np.where(totals > 1e-12 * totals.max(), totals / variances * totals, 0)
-        return Binned(centres / np.ptp(breaks), np.array(fitted), sums(scores) / totals, precisions)
+        squares = sums(scores**2) * (precisions / totals) ** 2 * (self.information is not None)
+        return Binned(centres / np.ptp(breaks), np.array(fitted), sums(scores) / totals, precisions, squares)
 
     def _standardised(self, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Huber's pseudo-residuals, in units of the SD between each row's two knots. Also one over that SD."""

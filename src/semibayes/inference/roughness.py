@@ -28,15 +28,16 @@ class Binned:
     fitted: np.ndarray
     residuals: np.ndarray
     precisions: np.ndarray  # of those; zero in an empty bin
+    squares: np.ndarray  # of the rows' parts in `residuals * precisions`, lest one rare event pass for a bend
 
     def misfit(self) -> bool:
         """Whether the residuals of any stretch, of 1, 2, 4... bins, lie to one side by more than chance."""
-        sums, weights, span = self.residuals * self.precisions, self.precisions, 1
-        limit = _MISFIT**2 + 2 * np.log(len(sums))
-        while span < sums.shape[1]:
-            if (sums**2 > limit * weights).any():
+        runs, span = np.array([self.residuals * self.precisions, self.precisions, self.squares]), 1
+        limit = _MISFIT**2 + 2 * np.log(len(self.x))
+        while span < runs.shape[2]:
+            if (runs[0] ** 2 > limit * np.maximum(runs[1], runs[2])).any():
                 return True
-            sums, weights, span = sums[:, span:] + sums[:, :-span], weights[:, span:] + weights[:, :-span], 2 * span
+            runs, span = runs[..., span:] + runs[..., :-span], 2 * span
         return False
 
 
