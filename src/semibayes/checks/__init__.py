@@ -9,6 +9,7 @@ from semibayes.checks.bins import covariate_bins
 from semibayes.checks.calibration import OVERALL, calibration
 from semibayes.checks.crossing import crossings
 from semibayes.checks.dependence import dependence
+from semibayes.checks.families import FamilyEvidence, distribution
 from semibayes.checks.findings import Check, Finding, judged
 from semibayes.checks.groups import group_effects
 from semibayes.checks.scores import Evidence
@@ -25,13 +26,14 @@ __all__ = ["OVERALL", "Check", "check"]
 def check(fit: FitState, data: Any = None, time: str | None = None) -> Check:
     observed = Observed.of(fit, data)
     times = _times(fit, observed, data, time)
-    evidence = Evidence(fit, observed)
+    evidence = (Evidence if fit.family is None else FamilyEvidence)(fit, observed)
     covariates = covariate_bins(fit.spec.layout, observed.rows.values)
     misfits, binned = calibration(evidence, covariates)
     disagreements, crossed = crossings(evidence, covariates)
     findings = [
         *_convergence(fit),
         *misfits,
+        *distribution(evidence),
         *disagreements,
         *basis_sizes(evidence),
         *dependence(evidence),

@@ -93,7 +93,7 @@ def _finding(evidence: Evidence, table: pd.DataFrame) -> Finding:
         seen = f"{value:.1%} of the rows lie below the {row['tau']:g} quantile."
     else:
         check, measure, value = "mean residual", "mean", row["residual"]
-        seen = f"{'t' if where else 'T'}he residuals average {brief(value)}."
+        seen = f"{'t' if where else 'T'}he residuals average {brief(value)}{' SDs' * bool(evidence.fit.family)}."
     measure += "" if label == OVERALL else f", worst at {row['bin']}"
     advice = f"{where}{seen} {_remedy(evidence, label)}"
     why = (

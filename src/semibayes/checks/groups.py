@@ -10,7 +10,6 @@ from semibayes.results.groups import components
 from semibayes.terms import CurveBlock, LinearBlock, RandomBlock
 
 _MOST_GROUPS, _MOST_ROWS = 5000, 100_000  # more would only show differences too small to matter
-_WILD = 0.01  # the share of residuals at each end that is pulled in, so that an outlier cannot blind the test
 _NOTHING = 1e-6  # of a column's length: what is left of it is rounding
 _GROSS = 0.75  # a correlation with the groups' mean residuals: limits that allow it mean nothing
 _TOO_FEW = (
@@ -30,9 +29,11 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
     codes, count = block.codes(evidence.values), len(block.levels)
     rows = np.flatnonzero(np.isin(codes, np.arange(count)[thinned(count, _MOST_GROUPS)]))
     rows = rows[thinned(len(rows), _MOST_ROWS)]
-    codes, weights = np.unique(codes[rows], return_inverse=True)[1], evidence.weights[rows]
+    residuals, weights = evidence.working(series)
+    effects = block.components(evidence.values).times(components(evidence.fit.posterior, block)[0][series].ravel())
+    codes, weights = np.unique(codes[rows], return_inverse=True)[1], weights[rows]
     names, columns = _columns(evidence, series, rows)
-    response, mass = _with_effects(evidence, block, series)[rows], np.bincount(codes, weights)
+    response, mass = (residuals + effects)[rows], np.bincount(codes, weights)
 
     def means(values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.bincount(codes, weights * column) / mass for column in values.T])
@@ -71,14 +72,6 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
             judged("group effects", names[index], measure, gap, (-limit, limit), advice, _TOO_FEW * bool(blind))
         )
     return findings
-
-
-def _with_effects(evidence: Evidence, block: RandomBlock, series: int) -> np.ndarray:
-    """Each row's residual, with its group's effect put back."""
-    effects = components(evidence.fit.posterior, block)[0][series].ravel()
-    errors = (evidence.observed.sample.response - evidence.estimates[series]) / evidence.scales
-    tamed = np.clip(errors, *np.quantile(errors, [_WILD, 1 - _WILD]))
-    return tamed * evidence.scales + block.components(evidence.values).times(effects)
 
 
 def _columns(evidence: Evidence, series: int, rows: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -17,6 +17,7 @@ from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
 from semibayes.terms.training import values_of
 
+_WILD = 0.01  # the share of residuals at each end that is pulled in, so that an outlier cannot blind a test
 _MASS_SDS = 2.0  # a quantile this near to a point mass may well lie in it
 _LEAST_MASS, _PEAK = 0.01, 5  # a point mass has this share of the rows, and this many times those of its neighbours
 
@@ -108,6 +109,11 @@ class Evidence:
     @cached_property
     def scales(self) -> np.ndarray:
         return row_scales(spread_of(self.fit), self.design)
+
+    def working(self, series: int) -> tuple[np.ndarray, np.ndarray]:
+        """Residuals on the predictor's scale, with the wildest pulled in, and their weights."""
+        errors = (self.observed.sample.response - self.estimates[series]) / self.scales
+        return np.clip(errors, *np.quantile(errors, [_WILD, 1 - _WILD])) * self.scales, self.weights
 
     def _error_of_sums(self, weights: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
         """The variance that the coefficients' error gives to each cell's sum of fitted means."""

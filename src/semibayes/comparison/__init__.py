@@ -16,6 +16,7 @@ from semibayes.comparison.tables import Comparison
 from semibayes.design.sample import read_formula, training_sample
 from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.formula import Call
+from semibayes.results.outcomes import coded, two_labels
 from semibayes.results.prediction import inverse_of
 from semibayes.settings import check_choice, check_count
 from semibayes.tables import as_frame
@@ -41,7 +42,7 @@ def compare(
     loss: str | None = None,
     **options: Any,
 ) -> Comparison:
-    """Cross-validate models: by pinball loss at `tau`, or else as mean models, by squared loss; or by CRPS.
+    """Cross-validate models: by pinball loss at `tau`, or else as mean models, by squared loss or deviance; or by CRPS.
 
     Parameters
     ----------
@@ -60,8 +61,9 @@ def compare(
         A column to run forward along, so that each fold is predicted from earlier rows only.
     seed : int, default 0
         Decides the folds.
-    loss : {"pinball", "squared", "crps"}, optional
-        "crps" scores each model's whole predictive distribution. Left out, it follows `tau`.
+    loss : {"pinball", "squared", "deviance", "crps"}, optional
+        "crps" scores each model's whole predictive distribution. Left out, it is "pinball" with `tau`, "deviance" for
+        models of one family, "crps" for models of several, and else "squared".
     **options
         Arguments for every fit. Quantile fits use ``method="fast"`` unless told otherwise.
 
@@ -72,25 +74,24 @@ def compare(
     """
     check_count("folds", folds, 2 if time is None else 1, _MOST_FOLDS)
     check_count("seed", seed, 0, 2**128)
-    usual = "squared" if tau is None else "pinball"
-    if loss is not None:
-        check_choice("loss", loss, ("pinball", "squared", "crps"))
-        if loss not in (usual, "crps"):
-            raise InputError(f'loss="{loss}" is for {"quantiles: give" if tau is None else "means: leave out"} tau.')
     tau = tuple(tau) if isinstance(tau, Iterable) and not isinstance(tau, str | np.ndarray) else tau
     defaults = {} if tau is None else {"method": "fast", "seed": seed}
     calls = {name: _arguments(name, model, defaults | options, tau is None) for name, model in _named(models).items()}
-    whole = as_frame(data)
-    formulas = [read_formula(call["formula"], whole, weights, cluster, time) for call in calls.values()]
+    loss, whole = _loss(loss, tau is None, list(calls.values())), as_frame(data)
+    trials = [call.get("trials") for call in calls.values()]
+    formulas = [read_formula(call["formula"], whole, weights, cluster, time, *trials) for call in calls.values()]
     for call, formula in zip(calls.values(), formulas, strict=True):
         call["formula"] = formula.text
+    for call, formula in zip(calls.values(), formulas, strict=True):
+        if call.get("family") == "binomial" and call.get("trials") is None:
+            whole = coded(formula, whole, two_labels(formula, whole, None))
     frame = whole.iloc[_common_rows(formulas, whole, weights, cluster)]
     sample = training_sample(formulas[0], frame, weights, cluster)
     plan = fold_plan(frame, sample.clusters, time, folds, seed)
     shared = {"weights": weights, "cluster": cluster} | ({} if tau is None else {"tau": tau})
     original = _needs_original_scale(formulas, tau is None and loss != "crps")
     losses, predictions, doubts = cross_validate(
-        {name: shared | call for name, call in calls.items()}, frame, sample, plan, original, loss == "crps"
+        {name: shared | call for name, call in calls.items()}, frame, sample, plan, original, loss
     )
     for doubt in doubts:
         warn(doubt)
@@ -98,6 +99,20 @@ def compare(
     left_out = f", {len(whole) - len(frame):,} left out of every model" if len(whole) > len(frame) else ""
     facts = (("Response", response), ("Rows", f"{len(losses.weights):,} scored{left_out}"), ("Folds", plan.description))
     return Comparison.of(losses, predictions, pd.Series(plan.numbers, frame.index, name="fold"), facts, doubts)
+
+
+def _loss(loss: str | None, mean: bool, calls: list[dict[str, Any]]) -> str:
+    families = list(dict.fromkeys(str(call.get("family") or "gaussian") for call in calls))
+    if loss is None:
+        if not mean or families == ["gaussian"]:
+            return "squared" if mean else "pinball"
+        return "deviance" if len(families) == 1 else "crps"
+    check_choice("loss", loss, ("pinball", "squared", "deviance", "crps"))
+    if loss != "crps" and (loss == "pinball") == mean:
+        raise InputError(f'loss="{loss}" is for {"quantiles: give" if mean else "means: leave out"} tau.')
+    if loss == "deviance" and len(families) > 1:
+        raise InputError(f'The deviances of {listing(families)} are different things. Use loss="crps" or "squared".')
+    return "squared" if loss == "deviance" and families == ["gaussian"] else loss
 
 
 def _named(models: Any) -> dict[str, Any]:

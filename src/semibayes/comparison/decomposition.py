@@ -77,6 +77,8 @@ def decompose(
     check_choice("scale", scale, ("formula", "original"))
     if options.get("posterior") == "ald":
         raise InputError('A decomposition needs every quantile, which posterior="ald" does not give. Leave it out.')
+    if "family" in options or "trials" in options:
+        raise InputError("A decomposition is of quantiles, which are fitted with no family. Leave it out.")
     if not isinstance(group, str):
         raise InputError(f"group must be the name of a column, not a {type(group).__name__}.")
     parsed = read_formula(formula, frame, group, weights, cluster)

@@ -17,7 +17,8 @@ class Losses:
     values: np.ndarray  # (model, tau, row)
     weights: np.ndarray
     batches: np.ndarray  # rows of different batches count as independent
-    crps: np.ndarray | None = None  # (model, row), if the models are ranked by it
+    loss: str  # that the models are ranked by
+    crps: np.ndarray | None = None  # (model, row), if that is it
 
     def table(self, values: np.ndarray) -> pd.DataFrame:
         """For (model, row) losses, best first. Differences from the best are paired, row by row."""
@@ -61,6 +62,7 @@ class Comparison(Printout):
         each = [losses.table(losses.values[:, index]).assign(tau=tau) for index, tau in enumerate(taus)]
         by_tau = pd.concat(each, ignore_index=True)[["tau", *table.columns]] if each else pd.DataFrame()
         heading = f"Pinball loss at tau = {', '.join(f'{tau:g}' for tau in taus)}" if taus else "Squared loss"
+        heading = "Mean deviance" if losses.loss == "deviance" else heading
         tables = [(f"{heading} (less is better)", table), *[("At each quantile", by_tau)] * (len(taus) > 1)]
         if losses.crps is not None:
             tables = [("CRPS (less is better)", table), *[("Pinball loss at each quantile", by_tau)] * bool(taus)]

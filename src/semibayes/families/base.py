@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -14,7 +14,7 @@ Trials = np.ndarray | float
 #: Takes a function of the rows' predictors, and gives its value averaged over the doubt in their groups' effects.
 Averager = Callable[[Callable[[np.ndarray], np.ndarray]], np.ndarray]
 
-_HALVINGS = 45
+_HALVINGS, _PRECISION = 100, 1e-10
 _BINS = 64
 
 
@@ -98,22 +98,46 @@ class Family(ABC):
 
     def below(self, y: np.ndarray, mean: np.ndarray, trials: Trials = 1.0) -> np.ndarray:
         """P(Y < y). A randomised quantile residual is uniform from this to `cdf`."""
-        return self.cdf(np.ceil(y) - 1 if self.discrete else np.where(y > 0, y, -1.0), mean, trials)
+        return self.cdf(self.before(y), mean, trials)
+
+    def before(self, y: np.ndarray) -> np.ndarray:
+        """Where `cdf` is P(Y < y)."""
+        return np.ceil(y) - 1 if self.discrete else np.where(y > 0, y, -1.0)
 
     def quantile(self, probability: np.ndarray | float, mean: np.ndarray, trials: Trials = 1.0) -> np.ndarray:
         """The least y whose `cdf` reaches a probability between 0 and 1."""
-        # Cantelli's inequality bounds it.
+        high = self.bound(probability, mean, trials)
+        return inverted(lambda y: self.cdf(y, mean, trials), probability, high, self.discrete)
+
+    def bound(self, probability: np.ndarray | float, mean: np.ndarray, trials: Trials = 1.0) -> np.ndarray:
+        """At least the quantile, by Cantelli's inequality."""
         high = trials * mean + np.sqrt(self.variance(mean, trials) * probability / (1 - probability))
-        low = np.zeros_like(high)
-        at_zero = self.cdf(low, mean, trials) >= probability
-        high = np.ceil(high) if self.discrete else high
-        for _ in range(_HALVINGS):
-            if self.discrete and not (high - low > 1).any():
-                break
-            middle = np.floor((low + high) / 2) if self.discrete else (low + high) / 2
-            reached = self.cdf(middle, mean, trials) >= probability
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.where(at_zero, 0.0, high)
+        return np.minimum(high, trials) if self.binary else high
+
+    def doubtful(self, typical: float, rows: int) -> Self:
+        """With its dispersion a standard error higher, as from so many gamma-like rows with this mean."""
+        mean = np.array(typical)
+        variance = float(self.variance(mean))
+        part = float(replace(self, dispersion=2 * self.dispersion).variance(mean)) - variance  # the dispersion's own
+        if not part:
+            return self
+        error = variance * np.sqrt(2 * (1 + part / typical**2) / rows)
+        return replace(self, dispersion=self.dispersion * (1 + error / part))
+
+
+def inverted(
+    cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray | float, high: np.ndarray, discrete: bool
+) -> np.ndarray:
+    """The least y from 0 to `high` whose `cdf` reaches the probability."""
+    low = np.zeros_like(high)
+    high = np.where(cdf(low) >= probability, 0.0, np.ceil(high) if discrete else high)
+    for _ in range(_HALVINGS):
+        if not (high - low > np.maximum(discrete, _PRECISION * high)).any():
+            break
+        middle = np.floor((low + high) / 2) if discrete else (low + high) / 2
+        reached = cdf(middle) >= probability
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return high
 
 
 def not_counts(y: np.ndarray) -> np.ndarray:

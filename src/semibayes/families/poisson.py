@@ -30,6 +30,9 @@ class Poisson(Family):
     def finished(self, pearson: float, df: float) -> Self:
         return replace(self, dispersion=pearson) if chdtrc(df, pearson * df) < _SURPRISING else self
 
+    def doubtful(self, typical: float, rows: int) -> Self:
+        return self if self.dispersion == 1 else super().doubtful(typical, rows)
+
     def describe(self) -> str:
         return "" if self.dispersion == 1 else f"overdispersed: the variance is {self.dispersion:.3g} times the mean"
 

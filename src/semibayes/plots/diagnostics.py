@@ -16,6 +16,8 @@ from semibayes.errors import InputError
 from semibayes.plots import panels
 from semibayes.plots.panels import Panel
 from semibayes.results.draws import named_draws
+from semibayes.results.family_forecasts import normal_scores
+from semibayes.results.family_laws import observed_laws
 from semibayes.results.observed import Observed, moments, subset
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
@@ -71,6 +73,7 @@ def calibration_panels(fit: FitState, data: Any = None) -> list[Panel]:
 def check_panels(fit: FitState, check: Check) -> list[Panel]:
     table, found = check.shares if isinstance(fit, QuantileState) else check.residuals, []
     meaning = "share of rows below, less τ" if isinstance(fit, QuantileState) else "mean residual"
+    meaning += ", in SDs" * (fit.family is not None)
     for label, bins in table.groupby("covariate", sort=False):
         if label != OVERALL:
             found.append(Panel(f"Along {label}", str(label), meaning, partial(_draw_bins, fit, str(label), bins)))
@@ -122,11 +125,17 @@ def residual_panels(fit: FitState, data: Any = None) -> list[Panel]:
         raise InputError('Residuals are for a mean fit. For quantiles, plot "calibration".')
     observed = Observed.of(fit, data)
     shown = panels.some_rows(len(observed))
-    fitted = moments(fit, subset(observed.rows, shown))[0, 0]
-    residuals, response = observed.sample.response[shown] - fitted, fit.spec.layout.formula.response.label
+    response, seen, kind = fit.spec.layout.formula.response.label, observed.sample.response[shown], "residual"
+    if fit.family is None:
+        fitted = moments(fit, subset(observed.rows, shown))[0, 0]
+        residuals = seen - fitted
+    else:
+        law, predictive = (law.take(shown) for law in observed_laws(fit, observed))
+        fitted, kind = law.mean, "quantile residual"
+        residuals = normal_scores(predictive, seen, np.random.default_rng(0).random(len(seen)))
     return [
-        Panel("Residuals against the fit", f"fitted {response}", "residual", partial(_draw_spread, fitted, residuals)),
-        Panel("Residuals against a normal law", "normal quantile", "residual", partial(_draw_normal, residuals)),
+        Panel("Residuals against the fit", f"fitted {response}", kind, partial(_draw_spread, fitted, residuals)),
+        Panel("Residuals against a normal law", "normal quantile", kind, partial(_draw_normal, residuals)),
     ]
 
 

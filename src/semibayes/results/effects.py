@@ -15,7 +15,7 @@ from semibayes.results.estimates import COLUMNS, Estimates, unclashed
 from semibayes.results.given import Given
 from semibayes.results.observed import values_at
 from semibayes.results.predictors import Errors, Predictor
-from semibayes.results.scales import Map, derivative, predictor_map
+from semibayes.results.scales import derivative, predictor_map
 from semibayes.results.state import FitState
 from semibayes.settings import check_level
 from semibayes.tables import Factor, Numbers, Table, as_frame, select
@@ -31,12 +31,11 @@ Pair = Callable[[Span], tuple[NewRows, NewRows, np.ndarray | float]]  # rows bef
 
 def effects(fit: FitState, variable: str, data: Any, by: str | None, level: float, scale: str) -> pd.DataFrame:
     check_level(level)
-    to_scale, given = predictor_map(fit, scale), Given.of(fit, data)
+    predictor_map(fit, scale)  # refuses a wrong scale before any work
+    given = Given.of(fit, data)
     pairs, (cells, members) = _Setter(fit, given, variable).pairs(), _cells(fit, given, data, by)
     errors = [Errors(fit.posterior, index) for index in range(len(fit.posterior.mean))]
-    found = np.array(
-        [_average(fit, given, pair, rows, to_scale, errors) for pair in pairs.values() for rows in members]
-    )
+    found = np.array([_average(fit, given, pair, rows, scale, errors) for pair in pairs.values() for rows in members])
     values = [own.intervals(found[:, i, 0], found[:, i, 1:], level) for i, own in enumerate(errors)]
     labels: dict[str, Any] = {"term": np.full(len(found), variable, object)}
     if None not in pairs:
@@ -47,21 +46,22 @@ def effects(fit: FitState, variable: str, data: Any, by: str | None, level: floa
 
 
 def _average(
-    fit: FitState, given: Given, pair: Pair, rows: np.ndarray | None, to_scale: Map, errors: list[Errors]
+    fit: FitState, given: Given, pair: Pair, rows: np.ndarray | None, scale: str, errors: list[Errors]
 ) -> np.ndarray:
     """For each series, the effect over some rows, or over all, and then its reduced gradient."""
     posterior, count = fit.posterior, len(given) if rows is None else len(rows)
     values, gradients, total = np.zeros(len(errors)), [np.array(0.0)] * len(errors), 0.0
-    size = float(np.sqrt(posterior.covariance[:, 0, 0].mean()))
+    size = float(np.sqrt(posterior.covariance[:, 0, 0].mean())) if fit.family is None else _STEP  # a link has no kink
     for start in range(0, count, _PIECE):
         span = slice(start, start + _PIECE) if rows is None else rows[start : start + _PIECE]
         before, after, distance = pair(span)
         total, weights = total + given.weights[span].sum(), given.weights[span] / distance
         first, second = Predictor.of(fit, before), Predictor.of(fit, after)
+        from_low, from_high = predictor_map(fit, scale, before), predictor_map(fit, scale, after)
         for index in range(len(errors)):
             low, high = first.mean(posterior, index), second.mean(posterior, index)
-            values[index] += weights @ (to_scale(high) - to_scale(low))
-            rise, fall = derivative(to_scale, high, size), derivative(to_scale, low, size)
+            values[index] += weights @ (from_high(high) - from_low(low))
+            rise, fall = derivative(from_high, high, size), derivative(from_low, low, size)
             gradients[index] = gradients[index] + (second.gradient(weights * rise) - first.gradient(weights * fall))
     reduced = [own.reduced(gradient / total) for own, gradient in zip(errors, gradients, strict=True)]
     return np.column_stack([values / total, reduced])

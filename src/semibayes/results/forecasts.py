@@ -10,7 +10,10 @@ from semibayes.design.layout import NewRows
 from semibayes.design.sample import events_of, response_of
 from semibayes.errors import InputError, listing, warn
 from semibayes.results.estimates import COLUMNS, critical_value
+from semibayes.results.family_forecasts import chance_above, normal_scores
+from semibayes.results.family_laws import blurred, family_law, predictive_law, response_in, trials_in
 from semibayes.results.laws import FARTHEST, Law, MeanLaw, laws
+from semibayes.results.observed import selected
 from semibayes.results.scales import bounds_of, on_formula_scale, response_map
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import THINNEST_TAIL, check_level
@@ -24,27 +27,40 @@ _ROUNDING = 1e-9
 
 def band(fit: FitState, data: Any, level: float | None, scale: str) -> pd.DataFrame:
     rescale, level = response_map(fit, scale), _band_level(fit, level)
-    new = new_rows(fit, data)
+    table = selected(fit, data, outcomes=False, trials=True)
+    new = fit.spec.layout.replay(table)
     edge, positions = -ndtri((1 - level) / 2), np.flatnonzero(new.complete)
     out = np.full((len(COLUMNS), len(new.index)), np.nan)
-    for span, law in laws(fit, new):
-        limits = np.clip(law.predictive(np.array([[0], [-edge], [edge]])), *bounds_of(fit))
-        if isinstance(law, MeanLaw) and rescale is np.asarray:
-            limits[0] = law.mean
-        out[[[0], [2], [3]], positions[span]] = rescale(limits)
+    if fit.family is not None:
+        own, error = family_law(fit, new, trials_in(fit, table)[positions])
+        mixture = blurred(own, error)
+        centre = own.mean if rescale is np.asarray else mixture.quantile(0.5)
+        ends = mixture.quantile((1 - level) / 2), mixture.quantile((1 + level) / 2)
+        out[[[0], [2], [3]], positions] = rescale(np.array([centre, *ends]))
+    else:
+        for span, law in laws(fit, new):
+            limits = np.clip(law.predictive(np.array([[0], [-edge], [edge]])), *bounds_of(fit))
+            if isinstance(law, MeanLaw) and rescale is np.asarray:
+                limits[0] = law.mean
+            out[[[0], [2], [3]], positions[span]] = rescale(limits)
     out[1] = (out[3] - out[2]) / (2 * edge)
     return pd.DataFrame({"level": level, **dict(zip(COLUMNS, out, strict=True))}, new.index, copy=False)
 
 
 def centile(fit: FitState, data: Any, scale: str) -> pd.DataFrame:
     rescale, layout, bounds = response_map(fit, scale), fit.spec.layout, bounds_of(fit)
-    table = layout.select(data, outcomes=True)
+    table = selected(fit, data, outcomes=True, trials=True)
     new, response = layout.replay(table), response_of(layout.formula, table)
     positions, (z, median) = np.flatnonzero(new.complete), np.full((2, len(table)), np.nan)
-    for span, law in laws(fit, new):
-        z[positions[span]] = _middle_scores(law, response[positions[span]], bounds)
-        if law.span[0] <= 0 <= law.span[1]:
-            median[positions[span]] = np.clip(law.quantiles(np.zeros((1, 1)))[0], *bounds)
+    if fit.family is not None:
+        mixture = predictive_law(fit, table, new)
+        z[positions] = normal_scores(mixture, response_in(fit, table.take(positions)))
+        median[positions] = mixture.quantile(0.5)
+    else:
+        for span, law in laws(fit, new):
+            z[positions[span]] = _middle_scores(law, response[positions[span]], bounds)
+            if law.span[0] <= 0 <= law.span[1]:
+                median[positions[span]] = np.clip(law.quantiles(np.zeros((1, 1)))[0], *bounds)
     low, high = _reach(fit)
     columns = {
         "observed": rescale(response),
@@ -59,10 +75,22 @@ def centile(fit: FitState, data: Any, scale: str) -> pd.DataFrame:
 
 
 def exceedance(fit: FitState, data: Any, threshold: Any, level: float, scale: str) -> pd.DataFrame:
-    """The interval is that of the threshold's normal score: the fitted quantile's error there, over its slope."""
-    critical, new, (least, most) = critical_value(fit.posterior, level), new_rows(fit, data), bounds_of(fit)
+    critical, table = critical_value(fit.posterior, level), selected(fit, data, outcomes=False, trials=True)
+    new = fit.spec.layout.replay(table)
     given = _thresholds(data, threshold, len(new.index))
-    values, positions = on_formula_scale(fit, given, scale), np.flatnonzero(new.complete)
+    values = on_formula_scale(fit, given, scale)
+    if fit.family is None:
+        columns = _chance_above(fit, new, values, critical)
+    else:
+        columns = np.full((len(COLUMNS), len(given)), np.nan)
+        law, error = family_law(fit, new, trials_in(fit, table)[new.complete])
+        columns[:, new.complete] = chance_above(fit, law, error, values[new.complete], critical)
+    return pd.DataFrame({"threshold": given, **dict(zip(COLUMNS, columns, strict=True))}, new.index, copy=False)
+
+
+def _chance_above(fit: FitState, new: NewRows, values: np.ndarray, critical: float) -> np.ndarray:
+    """The interval is that of the threshold's normal score: the fitted quantile's error there, over its slope."""
+    positions, (least, most) = np.flatnonzero(new.complete), bounds_of(fit)
     z, sd = np.full((2, len(new.index)), np.nan)
     for span, law in laws(fit, new):
         z[positions[span]] = scores = law.scores(np.nan_to_num(values[positions[span]], neginf=0))
@@ -79,8 +107,7 @@ def exceedance(fit: FitState, data: Any, threshold: Any, level: float, scale: st
                 f"In {unseen.sum():,} of the rows the threshold lies where censoring hides the distribution. "
                 "Their probabilities are extrapolated, and their intervals are open on one side."
             )
-    columns = estimate, (ndtr(sd - z) - ndtr(-sd - z)) / 2, lower, upper
-    return pd.DataFrame({"threshold": given, **dict(zip(COLUMNS, columns, strict=True))}, new.index, copy=False)
+    return np.array([estimate, (ndtr(sd - z) - ndtr(-sd - z)) / 2, lower, upper])
 
 
 def new_rows(fit: FitState, data: Any) -> NewRows:
@@ -137,7 +164,7 @@ def _band_level(fit: FitState, level: float | None) -> float:
                 f"A band at level {level:g} needs the quantiles {tail:.10g} and {1 - tail:.10g}, but the fit has "
                 f"{listing(fit.taus, 25)}. Fit with tau=[{tail:.10g}, 0.5, {1 - tail:.10g}]{lower}."
             )
-    elif tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
+    elif fit.family is None and tail * (fit.origin.rows + 1) < 1 - _ROUNDING:
         warn(
             f"{fit.origin.rows:,} rows cannot show where the outer {tail:.2g} of the errors lie, so this band assumes "
             f"{'exponential' if isinstance(fit, QuantileState) else 'normal'} tails beyond the largest residuals. "

@@ -9,7 +9,7 @@ import pandas as pd
 from semibayes.design.layout import NewRows
 from semibayes.design.sample import clusters_of, weights_of
 from semibayes.errors import InputError
-from semibayes.results.observed import Observed
+from semibayes.results.observed import Observed, selected
 from semibayes.results.state import FitState
 from semibayes.tables import Table, as_frame
 from semibayes.terms.values import missing_rows
@@ -31,7 +31,7 @@ class Given:
         if data is None:
             seen = Observed.of(fit)
             return cls(seen.sample.table, seen.rows, seen.rows.complete, seen.weights, seen.sample.clusters)
-        table, names = fit.spec.layout.select(data, outcomes), set(map(str, as_frame(data).columns))
+        table, names = selected(fit, data, outcomes, trials=outcomes), set(map(str, as_frame(data).columns))
         used, origin = ~missing_rows(table), fit.origin
         weights = weights_of(data, origin.weights, used) if origin.weights in names else np.ones(len(table))
         used &= weights > 0

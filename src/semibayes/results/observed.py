@@ -10,6 +10,7 @@ import pandas as pd
 from semibayes.design import Sample
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
+from semibayes.results.outcomes import coded, given_trials
 from semibayes.results.prediction import on_response_scale, predictions
 from semibayes.results.state import FitState
 from semibayes.tables import Table
@@ -45,6 +46,13 @@ class Observed:
     @property
     def weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.sample.weights is None else self.sample.weights
+
+
+def selected(fit: FitState, data: Any, outcomes: bool, trials: bool) -> Table:
+    """The formula's columns, with a response's labels as 0 and 1. A row that lacks any `trials` is incomplete."""
+    layout, name = fit.spec.layout, fit.origin.trials
+    table = layout.select(coded(layout.formula, data, fit.origin.labels) if outcomes else data, outcomes)
+    return Table(table.columns | {name: given_trials(data, name)}, table.index) if trials and name else table
 
 
 def times_of(table: Table, name: str) -> np.ndarray:

@@ -23,6 +23,17 @@ def labels_of(formula: Formula, data: Any) -> tuple[str, ...]:
     return tuple(column.levels[code] for code in np.unique(column.codes) if code >= 0)
 
 
+def two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, ...]:
+    labels, name = labels_of(formula, data), formula.response.label
+    if labels and trials is not None:
+        raise InputError(f"With trials=, the response must count the successes, but {name!r} holds labels.")
+    if len(labels) not in (0, 2):
+        raise InputError(
+            f"A binomial response needs two labels, but {name!r} has {len(labels):,}: {listing(labels, 5)}."
+        )
+    return labels
+
+
 def coded(formula: Formula, data: Any, labels: tuple[str, ...]) -> Any:
     """The data with 0 and 1 for the response's two labels."""
     name = formula.response.expression
@@ -51,20 +62,34 @@ def family_sample(
     sample = training_sample(formula, data, weights, cluster)
     if trials is not None:
         sample = replace(sample, table=_with_trials(sample, data, trials))
-    counts = trials_of(sample, trials)
-    if (outside := family.outside(sample.response, counts)).any():
-        row = int(outside.argmax())
-        among = f" of {counts[row]:g} trials" if isinstance(counts, np.ndarray) else ""
-        raise InputError(
-            f'family="{family.name}" takes {family.allowed}, but {formula.response.label!r} is '
-            f"{sample.response[row]:.10g}{among} in the row with the index {sample.table.index[row]}"
-            + (f", and is outside that range in {outside.sum() - 1:,} more." if outside.sum() > 1 else ".")
-        )
+    check_range(formula, family, sample.table, sample.response, trials_of(sample, trials))
     return sample
 
 
-def trials_of(sample: Sample, name: str | None) -> Trials:
-    return 1.0 if name is None else numbers(sample.table.columns[name], name, "trials")
+def check_range(formula: Formula, family: Family, table: Table, response: np.ndarray, trials: Trials) -> None:
+    if (outside := family.outside(response, trials)).any():
+        row = int(outside.argmax())
+        among = f" of {trials[row]:g} trials" if isinstance(trials, np.ndarray) else ""
+        raise InputError(
+            f'family="{family.name}" takes {family.allowed}, but {formula.response.label!r} is '
+            f"{response[row]:.10g}{among} in the row with the index {table.index[row]}"
+            + (f", and is outside that range in {outside.sum() - 1:,} more." if outside.sum() > 1 else ".")
+        )
+
+
+def trials_of(rows: Sample | Table, name: str | None) -> Trials:
+    table = rows.table if isinstance(rows, Sample) else rows
+    return 1.0 if name is None else numbers(table.columns[name], name, "trials")
+
+
+def given_trials(data: Any, name: str) -> Numbers:
+    """Of new rows, in which they may be missing."""
+    if name not in map(str, as_frame(data).columns):
+        raise InputError(f"The response counts successes, so the rows need their trials too, in a column {name!r}.")
+    table = select(data, [name])
+    values = numbers(table.columns[name], name, "trials")
+    _check_trials(name, np.where(np.isnan(values), 1, values), table)
+    return Numbers(values)
 
 
 def _with_trials(sample: Sample, data: Any, name: str) -> Table:
@@ -72,9 +97,13 @@ def _with_trials(sample: Sample, data: Any, name: str) -> Table:
         raise InputError(f"trials must be the name of a column, not a {type(name).__name__}.")
     values = numbers(select(as_frame(data), [name]).columns[name], name, "trials")
     values = values if sample.positions is None else values[sample.positions]
+    _check_trials(name, values, sample.table)
+    return Table(sample.table.columns | {name: Numbers(values)}, sample.table.index)
+
+
+def _check_trials(name: str, values: np.ndarray, table: Table) -> None:
     if (bad := not_counts(values - 1)).any():
         raise InputError(
             f"The trials in {name!r} must be whole numbers from 1 up, but the row with the index "
-            f"{sample.table.index[bad.argmax()]} has {values[bad.argmax()]:g}."
+            f"{table.index[bad.argmax()]} has {values[bad.argmax()]:g}."
         )
-    return Table(sample.table.columns | {name: Numbers(values)}, sample.table.index)

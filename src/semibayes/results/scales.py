@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
-from semibayes.results.prediction import inverse_of
+from semibayes.results.prediction import inverse_of, unseen_variance
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 from semibayes.tables import Numbers, Table
@@ -20,19 +21,27 @@ def bounds_of(fit: FitState) -> tuple[float, float]:
     return fit.process.bounds if isinstance(fit, QuantileState) and fit.process else (-np.inf, np.inf)
 
 
-def predictor_map(fit: FitState, scale: str) -> Map:
-    """From the linear predictor to the fitted quantile or mean on this scale. It never falls."""
-    undo, bounds = response_map(fit, scale), bounds_of(fit)
+def predictor_map(fit: FitState, scale: str, rows: NewRows | None = None) -> Map:
+    """From the linear predictor to the fitted quantile or mean on this scale. It never falls.
+
+    With a family, any of the `rows` whose group is new gets the mean over all groups, as in `predict`.
+    """
+    check_choice("scale", scale, ("formula", "original", "response", "link"))
+    undo, bounds = response_map(fit, "original" if scale == "original" else "formula"), bounds_of(fit)
     if undo is not np.asarray and not isinstance(fit, QuantileState):
         raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
+    if fit.family is not None and scale != "link":
+        link, between = fit.family.link, 0.0 if rows is None else unseen_variance(fit.spec, fit.posterior, rows.values)
+        return (lambda values: link.average(values, np.asarray(between))) if np.any(between) else link.inverse
     return (lambda values: undo(np.clip(values, *bounds))) if np.isfinite(bounds).any() else undo
 
 
 def response_map(fit: FitState, scale: str) -> Map:
     """From a response as the formula writes it to this scale. It is `np.asarray` where they are the same."""
-    check_choice("scale", scale, ("formula", "original"))
+    if scale != "response":  # which `predict` takes, and which is the formula's
+        check_choice("scale", scale, ("formula", "original"))
     response = fit.spec.layout.formula.response
-    return np.asarray if scale == "formula" or isinstance(response.expression, str) else inverse_of(response)
+    return np.asarray if scale != "original" or isinstance(response.expression, str) else inverse_of(response)
 
 
 def on_formula_scale(fit: FitState, values: np.ndarray, scale: str) -> np.ndarray:
