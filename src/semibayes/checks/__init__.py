@@ -9,7 +9,7 @@ from semibayes.checks.bins import covariate_bins
 from semibayes.checks.calibration import OVERALL, calibration
 from semibayes.checks.crossing import crossings
 from semibayes.checks.dependence import dependence
-from semibayes.checks.families import FamilyEvidence, distribution
+from semibayes.checks.families import FamilyEvidence, distribution, trends
 from semibayes.checks.findings import Check, Finding, judged
 from semibayes.checks.groups import group_effects
 from semibayes.checks.scores import Evidence
@@ -33,6 +33,7 @@ def check(fit: FitState, data: Any = None, time: str | None = None) -> Check:
     findings = [
         *_convergence(fit),
         *misfits,
+        *trends(evidence, covariates),
         *distribution(evidence),
         *disagreements,
         *basis_sizes(evidence),

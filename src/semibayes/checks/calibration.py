@@ -95,7 +95,7 @@ def _finding(evidence: Evidence, table: pd.DataFrame) -> Finding:
         check, measure, value = "mean residual", "mean", row["residual"]
         seen = f"{'t' if where else 'T'}he residuals average {brief(value)}{' SDs' * bool(evidence.fit.family)}."
     measure += "" if label == OVERALL else f", worst at {row['bin']}"
-    advice = f"{where}{seen} {_remedy(evidence, label)}"
+    advice = f"{where}{seen} {remedy(evidence, label)}"
     why = (
         f"Where the {check} cannot tell, a fit that was off by an SD of the errors could pass. The rows or clusters "
         f"are too few{', or too many rows are tied or censored' * quantile}."
@@ -103,7 +103,7 @@ def _finding(evidence: Evidence, table: pd.DataFrame) -> Finding:
     return judged(check, label, measure, value, (row["lower"], row["upper"]), advice, why * bool(blind))
 
 
-def _remedy(evidence: Evidence, label: str) -> str:
+def remedy(evidence: Evidence, label: str) -> str:
     layout = evidence.layout
     if label == OVERALL:
         if not layout.formula.intercept:

@@ -3,8 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import chdtri, ndtri
 
+from semibayes.checks.bins import Bins
+from semibayes.checks.calibration import remedy
 from semibayes.checks.findings import FALSE_ALARMS, Finding, judged
 from semibayes.checks.scores import Evidence, Scores
 from semibayes.families.mixture import Mixture
@@ -50,6 +52,23 @@ class FamilyEvidence(Evidence):
     def _sds(self) -> np.ndarray:
         """A new row also varies with the doubt in its group's effect."""
         return np.sqrt(self.law.within + (not self.observed.training) * (self.law.slope * self.law.sd) ** 2)
+
+
+def trends(evidence: Evidence, covariates: list[Bins]) -> list[Finding]:
+    """One of a family's rows says little, so a misfit may show only in all of a covariate's bins together."""
+    tested = [bins for bins in covariates if len(bins) > 2]
+    if not isinstance(evidence, FamilyEvidence) or not evidence.observed.training:
+        return []  # the bins of new rows share the fit's error
+    findings = []
+    for bins in tested:
+        (totals,), df = evidence.totals(bins.cells, len(bins)), len(bins) - 1
+        mass = np.bincount(bins.cells, evidence.weights)
+        common = (totals.sums / totals.cautious) @ mass / (mass @ (mass / totals.cautious))
+        ratio = np.sum((totals.sums - common * mass) ** 2 / totals.cautious) / df
+        advice = f"The residuals have a pattern along {bins.label}. {remedy(evidence, bins.label)}"
+        limits = -np.inf, chdtri(df, FALSE_ALARMS / len(tested)) / df
+        findings.append(judged("pattern", bins.label, "chi-square of the bins, over its df", ratio, limits, advice))
+    return findings
 
 
 def distribution(evidence: Evidence) -> list[Finding]:

@@ -35,18 +35,21 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
     names, columns = _columns(evidence, series, rows)
     response, mass = (residuals + effects)[rows], np.bincount(codes, weights)
 
-    def means(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(codes, weights * column) / mass for column in values.T])
+    def means(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return (
+            np.column_stack([np.bincount(codes, by * column) for column in values.T]) / np.bincount(codes, by)[:, None]
+        )
 
     both = np.column_stack([columns, response])
-    centres = means(both)
+    # A family's weights follow the groups' effects, so the means that are tested must not use them.
+    centres, plain = means(both, weights), means(columns[:, : len(names)], evidence.weights[rows])
     varying = np.linalg.norm(both - centres[codes], axis=0) > _NOTHING * np.linalg.norm(both, axis=0)
     within = weights @ (response - centres[codes, -1]) ** 2 / max(len(rows) - len(mass), 1)
     between = max(centres[:, -1].var() - within * np.mean(1 / mass), 0)
     # Taking this share of each group's mean from its rows leaves them independent, with one variance.
     kept = np.maximum(np.sqrt(within / (within + mass * between + 1e-300)), _NOTHING)[codes, None]
     whitened = np.sqrt(weights)[:, None] * (both - (1 - kept) * centres[codes])
-    added = np.column_stack([np.sqrt(weights)[:, None] * kept * centres[codes, : len(names)], whitened[:, -1]])
+    added = np.column_stack([np.sqrt(weights)[:, None] * kept * plain[codes], whitened[:, -1]])
     lengths = np.linalg.norm(whitened[:, :-1], axis=0).clip(1e-300)
     absorbed, _, rank, _ = np.linalg.lstsq(whitened[:, :-1] / lengths, added, rcond=1e-9)
     left = added - whitened[:, :-1] / lengths @ absorbed

@@ -14,6 +14,7 @@ _RULES = ((0.0, hermegauss(1)), (0.2, hermegauss(3)), (0.8, hermegauss(9)))
 _STEPS = np.linspace(0, 1, 49)
 _REACH = 6.5  # in the predictor's SDs
 _GRID = np.linspace(0, 1, 81)[:, None]  # of responses, for the CRPS
+_NEAR_ZERO = np.geomspace(1e-4, 0.2, 16)[:, None]
 _GRID_TAIL = 1e-3
 
 
@@ -42,7 +43,7 @@ class Mixture:
     @cached_property
     def pooled(self) -> np.ndarray:
         """The one predictor that has the same mean."""
-        return np.where(self.sd > 0, self.family.link.of(np.clip(self.rate, 1e-300, self._most_rate)), self.predictor)
+        return self._predictor_of(self.rate)
 
     @property
     def slope(self) -> np.ndarray:
@@ -53,6 +54,15 @@ class Mixture:
     def within(self) -> np.ndarray:
         """The response's variance, were the predictor known."""
         return np.maximum(self.family.variance(np.minimum(self.rate, self._most_rate), self.trials), 1e-300)
+
+    def balanced(self) -> "Mixture":
+        """With one predictor, whose mean is the response that has no score on average. A score is linear in it."""
+        ones, totals = np.ones(len(self.predictor)), np.zeros((2, len(self.predictor)))
+        for score, weight in zip(*_RULES[-1][1], strict=True):
+            for y, total in enumerate(totals):
+                total += weight * self.family.derivatives(y * ones, self.predictor + score * self.sd, self.trials)[0]
+        rate = -totals[0] / np.maximum(totals[1] - totals[0], 1e-300) / self.trials
+        return replace(self, predictor=self._predictor_of(rate), sd=0 * ones)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         out, link = np.zeros(len(y)), self.family.link
@@ -82,11 +92,16 @@ class Mixture:
             width = np.minimum(np.sqrt(self.within), middle) / 2 + 1e-300
             first, last = np.arcsinh(-middle / width), np.arcsinh((top - middle) / width)
             grid = np.maximum(middle + width * np.sinh(first + _GRID * (last - first)), 0)
+            if not discrete:  # its density may have no bound at zero
+                grid = np.vstack([grid, middle * _NEAR_ZERO])
         grid = np.sort(np.vstack([np.rint(grid) if discrete else grid, y]), axis=0)
         cdf, beyond = np.array([self.cdf(points) for points in grid]), grid[:-1] >= y
         left, right = (cdf[:-1] - beyond) ** 2, (cdf[1:] - beyond) ** 2
         # For counts, the last term makes the trapezoid rule a sum over whole numbers.
         return (np.diff(grid, axis=0) * (left + right) + discrete * (left - right)).sum(axis=0) / 2
+
+    def _predictor_of(self, rate: np.ndarray) -> np.ndarray:
+        return np.where(self.sd > 0, self.family.link.of(np.clip(rate, 1e-300, self._most_rate)), self.predictor)
 
     @property
     def _most_rate(self) -> float:

@@ -56,6 +56,7 @@ def observed_laws(fit: FitState, observed: Observed) -> tuple[Mixture, Mixture]:
     if (groups := fit.posterior.groups) is not None:
         own = fit.spec.layout.groups(observed.rows.values).row_variances(groups.blocks[0])
         fitted = blurred(law, np.minimum(error, np.sqrt(own)))
+        fitted = fitted.balanced() if observed.training else fitted
     if observed.training:
         leverage = np.minimum(error**2 * fitted.slope**2 / fitted.within, _MOST_LEVERAGE)
         working = (observed.sample.response - fitted.mean) / np.maximum(fitted.slope, 1e-300)

@@ -41,10 +41,8 @@ def score(fit: FitState, data: Any, scale: str, tau: Any) -> pd.DataFrame:
 def _values(fit: FitState, given: Given, taus: tuple[float, ...], rescale: Map) -> tuple[list[str], np.ndarray]:
     """The names of the measures that have no tau, and (measure, row) with those last."""
     squared = not isinstance(fit, QuantileState) and rescale is np.asarray
-    names, response = (
-        ["squared"] * squared + ["crps"] * has_law(fit),
-        rescale(response_of(fit.spec.layout.formula, given.table)),
-    )
+    names = ["squared"] * squared + ["crps"] * has_law(fit)
+    response = rescale(response_of(fit.spec.layout.formula, given.table))
     values = np.empty((2 * len(taus) + len(names), len(given)))
     for span, rows in pieces(given.rows):
         law, observed = law_of(fit, rows) if has_law(fit) else None, response[span]

@@ -11,7 +11,7 @@ from semibayes.terms.values import evaluate
 
 def unseen_effects(fit: FitState, table: Table, new: NewRows, draws: int, rng: np.random.Generator) -> np.ndarray:
     """(draw, complete row), shared by the rows of a group. With `new_groups`, each row is a group of its own."""
-    layout, count = fit.spec.layout, np.count_nonzero(new.complete)
+    layout, count = fit.spec.layout, int(new.complete.sum())
     blocks = [block for block in layout.of(RandomBlock) if (block.codes(new.values) < 0).any()]
     if not blocks:
         return np.broadcast_to(0.0, (draws, count))
