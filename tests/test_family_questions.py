@@ -13,10 +13,17 @@ from scipy.special import expit, ndtri, xlogy
 import semibayes as sb
 from semibayes.families import family_named
 from semibayes.families.mixture import Mixture
+from semibayes.results.effects import effects
 
 NAMED = pd.read_csv(Path(__file__).parent / "data" / "cards.csv").query("age >= 18")
 CARDS = NAMED.assign(owner=(NAMED["owner"] == "yes").astype(int))
-RESPONSES = dict(binomial="owner", poisson="reports", negbin="reports", gamma="income", tweedie="expenditure")
+RESPONSES = {
+    "binomial": "owner",
+    "poisson": "reports",
+    "negbin": "reports",
+    "gamma": "income",
+    "tweedie": "expenditure",
+}
 EACH = pytest.mark.parametrize("family", RESPONSES)
 SOME = CARDS.iloc[::100]
 
@@ -82,6 +89,12 @@ def test_an_effect_is_the_slope_of_predict_through_random_slopes(family, shift):
     found = fit.effects("x", rows, by="g")["estimate"]
     np.testing.assert_allclose(found, ((high - low) / 2e-4).groupby(rows["g"]).mean(), rtol=1e-5)
     assert shift or np.ptp(found) > 0.02
+
+
+def test_the_populations_effect_is_the_fixed_slope():
+    fit, _ = sloped("gaussian")
+    found = effects(fit.state.among(True), "x", None, None, 0.95, "formula")[["estimate", "sd"]].iloc[0]
+    np.testing.assert_allclose(found, fit.coef()[["estimate", "sd"]].iloc[1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("new_groups", [False, True])

@@ -1,5 +1,6 @@
 """A family's law when its predictor is itself normal: from the fit's error, or from a group that was never seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -114,7 +115,7 @@ class Mixture:
         rules = np.searchsorted([most for most, _ in _RULES], shares)
         return [np.flatnonzero(rules == rule) for rule in range(len(_RULES) + 1)]
 
-    def _nodes(self, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _nodes(self, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Normal scores and weights, closest where the mean passes y: there the cdf falls almost as a step."""
         family, half = self.family, self.family.discrete / 2
         rate = np.maximum(np.floor(y) + half if half else y, 1e-3 * self.trials * family.link.inverse(self.predictor))
@@ -123,9 +124,10 @@ class Mixture:
         width = np.sqrt(family.variance(rate, self.trials)) / (self.trials * family.link.derivative(step))
         centre, width = np.clip((step - self.predictor) / self.sd, -_REACH, _REACH), np.clip(width / self.sd, 1e-3, 1)
         first, last = np.arcsinh((-_REACH - centre) / width), np.arcsinh((_REACH - centre) / width)
-        turns = first + _STEPS[:, None] * (last - first)
-        scores = centre + width * np.sinh(turns)
-        return list(zip(scores, np.cosh(turns) * np.exp(-(scores**2) / 2), strict=True))
+        for share in _STEPS:
+            turn = first + share * (last - first)
+            score = centre + width * np.sinh(turn)
+            yield score, np.cosh(turn) * np.exp(-(score**2) / 2)
 
     def _bound(self, probability: float) -> np.ndarray:
         """Above the quantile: half of the chance beyond it goes to the predictor, and half to the response."""

@@ -30,7 +30,9 @@ class Given:
         """Left out, `data` are the training rows. The fit's weights and clusters apply if `data` has their columns."""
         if data is None:
             seen = Observed.of(fit)
-            return cls(seen.sample.table, seen.rows, seen.rows.complete, seen.weights, seen.sample.clusters)
+            layout = fit.spec.layout
+            rows = layout.replay(seen.sample.table) if layout.new_groups else seen.rows
+            return cls(seen.sample.table, rows, rows.complete, seen.weights, seen.sample.clusters)
         table, names = selected(fit, data, outcomes, trials=outcomes), set(map(str, as_frame(data).columns))
         used, origin = ~missing_rows(table), fit.origin
         weights = weights_of(data, origin.weights, used) if origin.weights in names else np.ones(len(table))
