@@ -80,8 +80,9 @@ def test_an_effect_passes_through_an_offset():
     assert fit.effects("income")["estimate"][0] == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
-@pytest.mark.parametrize("shift", [0, 1000])
+@pytest.mark.parametrize(
+    ("family", "shift"), [("gaussian", 0), ("gaussian", 1000), ("binomial", 1000), ("poisson", 1000)]
+)
 def test_an_effect_is_the_slope_of_predict_through_random_slopes(family, shift):
     fit, rows = sloped(family)
     rows = rows.assign(g=rows["g"] + shift)[:60]
@@ -89,6 +90,24 @@ def test_an_effect_is_the_slope_of_predict_through_random_slopes(family, shift):
     found = fit.effects("x", rows, by="g")["estimate"]
     np.testing.assert_allclose(found, ((high - low) / 2e-4).groupby(rows["g"]).mean(), rtol=1e-5)
     assert shift or np.ptp(found) > 0.02
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_known_groups_effect_is_the_mean_of_its_draws(family):
+    fit, rows = sloped(family)
+    low, high = (fit.predict_draws(rows[:60].assign(x=rows["x"][:60] + step)) for step in (-1e-4, 1e-4))
+    slopes, found = ((high - low) / 2e-4).reshape(-1, 4, 15).mean(axis=2), fit.effects("x", rows[:60], by="g")
+    assert (np.abs(found["estimate"] - slopes.mean(axis=0)) < 0.1 * found["sd"]).all()
+    np.testing.assert_allclose(found["sd"], slopes.std(axis=0), rtol=0.15)
+
+
+def test_shrunken_groups_do_not_bias_an_average_effect():
+    rng, groups = np.random.default_rng(0), np.arange(40_000) // 4
+    x = rng.normal(size=len(groups))
+    means = np.exp(0.4 * x - 0.5 + rng.normal(size=10_000)[groups])
+    fit = sb.fit_mean("y ~ x + (1 | g)", {"x": x, "g": groups, "y": rng.poisson(means)}, family="poisson")
+    found = fit.effects("x").iloc[0]
+    assert abs(found["estimate"] - 0.4 * means.mean()) < 2.5 * found["sd"]
 
 
 def test_the_populations_effect_is_the_fixed_slope():

@@ -57,7 +57,11 @@ def _average(
         before, after, distance = pair(span)
         total, weights = total + given.weights[span].sum(), given.weights[span] / distance
         first, second = Predictor.of(fit, before), Predictor.of(fit, after)
-        from_low, from_high = predictor_map(fit, scale, before), predictor_map(fit, scale, after)
+        # Groups' effects are shrunk, so through a link their estimates alone would bias a sum over many groups.
+        from_low, from_high = (
+            predictor_map(fit, scale, at, np.maximum(own.groups.row_variances(errors[0].own), 0) if fit.family else 0.0)
+            for at, own in ((before, first), (after, second))
+        )
         for index in range(len(errors)):
             low, high = first.mean(posterior, index), second.mean(posterior, index)
             values[index] += weights @ (from_high(high) - from_low(low))

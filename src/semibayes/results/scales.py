@@ -21,17 +21,19 @@ def bounds_of(fit: FitState) -> tuple[float, float]:
     return fit.process.bounds if isinstance(fit, QuantileState) and fit.process else (-np.inf, np.inf)
 
 
-def predictor_map(fit: FitState, scale: str, rows: NewRows | None = None) -> Map:
+def predictor_map(fit: FitState, scale: str, rows: NewRows | None = None, doubt: np.ndarray | float = 0.0) -> Map:
     """From the linear predictor to the fitted quantile or mean on this scale. It never falls.
 
-    With a family, any of the `rows` whose group is new gets the mean over all groups, as in `predict`.
+    With a family, any of the `rows` whose group is new gets the mean over all groups, as in `predict`. It is also
+    averaged over any further `doubt`, a variance in each row's predictor.
     """
     check_choice("scale", scale, ("formula", "original", "response", "link"))
     undo, bounds = response_map(fit, "original" if scale == "original" else "formula"), bounds_of(fit)
     if undo is not np.asarray and not isinstance(fit, QuantileState):
         raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
     if fit.family is not None and scale != "link":
-        link, between = fit.family.link, 0.0 if rows is None else unseen_variance(fit.spec, fit.posterior, rows.values)
+        link = fit.family.link
+        between = doubt if rows is None else doubt + unseen_variance(fit.spec, fit.posterior, rows.values)
         return (lambda values: link.average(values, np.asarray(between))) if np.any(between) else link.inverse
     return (lambda values: undo(np.clip(values, *bounds))) if np.isfinite(bounds).any() else undo
 
