@@ -19,8 +19,7 @@ _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _MOST_ROWS = 5000  # more would only show differences too small to matter
 _REMEDIES = {
     "binomial": "If a row's trials are dependent, give each its own row, and the old rows a random intercept.",
-    "poisson": 'Try family="negbin", or "tweedie" for many zeros.',
-    "negbin": 'Try family="poisson", or "tweedie" for many zeros.',
+    "poisson": 'If they vary more, try family="negbin", or "tweedie" for many zeros. Else use fit_quantile.',
 }
 
 
