@@ -10,7 +10,6 @@ from semibayes.results.groups import components
 from semibayes.terms import CurveBlock, LinearBlock, RandomBlock
 
 _MOST_GROUPS, _MOST_ROWS = 5000, 100_000  # more would only show differences too small to matter
-_WILD = 0.01  # the share of residuals at each end that is pulled in, so that an outlier cannot blind the test
 _NOTHING = 1e-6  # of a column's length: what is left of it is rounding
 _GROSS = 0.75  # a correlation with the groups' mean residuals: limits that allow it mean nothing
 _TOO_FEW = (
@@ -30,22 +29,27 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
     codes, count = block.codes(evidence.values), len(block.levels)
     rows = np.flatnonzero(np.isin(codes, np.arange(count)[thinned(count, _MOST_GROUPS)]))
     rows = rows[thinned(len(rows), _MOST_ROWS)]
-    codes, weights = np.unique(codes[rows], return_inverse=True)[1], evidence.weights[rows]
+    residuals, weights = evidence.working(series)
+    effects = block.components(evidence.values).times(components(evidence.fit.posterior, block)[0][series].ravel())
+    codes, weights = np.unique(codes[rows], return_inverse=True)[1], weights[rows]
     names, columns = _columns(evidence, series, rows)
-    response, mass = _with_effects(evidence, block, series)[rows], np.bincount(codes, weights)
+    response, mass = (residuals + effects)[rows], np.bincount(codes, weights)
 
-    def means(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(codes, weights * column) / mass for column in values.T])
+    def means(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return (
+            np.column_stack([np.bincount(codes, by * column) for column in values.T]) / np.bincount(codes, by)[:, None]
+        )
 
     both = np.column_stack([columns, response])
-    centres = means(both)
+    # A family's weights follow the groups' effects, so the means that are tested must not use them.
+    centres, plain = means(both, weights), means(columns[:, : len(names)], evidence.weights[rows])
     varying = np.linalg.norm(both - centres[codes], axis=0) > _NOTHING * np.linalg.norm(both, axis=0)
     within = weights @ (response - centres[codes, -1]) ** 2 / max(len(rows) - len(mass), 1)
     between = max(centres[:, -1].var() - within * np.mean(1 / mass), 0)
     # Taking this share of each group's mean from its rows leaves them independent, with one variance.
     kept = np.maximum(np.sqrt(within / (within + mass * between + 1e-300)), _NOTHING)[codes, None]
     whitened = np.sqrt(weights)[:, None] * (both - (1 - kept) * centres[codes])
-    added = np.column_stack([np.sqrt(weights)[:, None] * kept * centres[codes, : len(names)], whitened[:, -1]])
+    added = np.column_stack([np.sqrt(weights)[:, None] * kept * plain[codes], whitened[:, -1]])
     lengths = np.linalg.norm(whitened[:, :-1], axis=0).clip(1e-300)
     absorbed, _, rank, _ = np.linalg.lstsq(whitened[:, :-1] / lengths, added, rcond=1e-9)
     left = added - whitened[:, :-1] / lengths @ absorbed
@@ -71,14 +75,6 @@ def _findings(evidence: Evidence, block: RandomBlock, risk: float) -> list[Findi
             judged("group effects", names[index], measure, gap, (-limit, limit), advice, _TOO_FEW * bool(blind))
         )
     return findings
-
-
-def _with_effects(evidence: Evidence, block: RandomBlock, series: int) -> np.ndarray:
-    """Each row's residual, with its group's effect put back."""
-    effects = components(evidence.fit.posterior, block)[0][series].ravel()
-    errors = (evidence.observed.sample.response - evidence.estimates[series]) / evidence.scales
-    tamed = np.clip(errors, *np.quantile(errors, [_WILD, 1 - _WILD]))
-    return tamed * evidence.scales + block.components(evidence.values).times(effects)
 
 
 def _columns(evidence: Evidence, series: int, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
