@@ -20,7 +20,7 @@ from semibayes.linalg.matrix import DesignMatrix
 from semibayes.models.mean.generalised.likelihood import Model
 from semibayes.models.mean.generalised.mode import WEAK_SD, Mode, find_mode
 from semibayes.models.mean.generalised.uncertainty import assess
-from semibayes.results.outcomes import coded, family_sample, labels_of, trials_of
+from semibayes.results.outcomes import coded, family_sample, trials_of, two_labels
 from semibayes.results.state import MeanState, Origin
 from semibayes.settings import Prior
 from semibayes.terms import Formula
@@ -40,7 +40,7 @@ def fit_family(
     trials: str | None,
     select: bool,
 ) -> MeanState:
-    labels = _two_labels(formula, data, trials) if family.binary else ()
+    labels = two_labels(formula, data, trials) if family.binary else ()
     sample = family_sample(formula, coded(formula, data, labels), family, weights, cluster, trials)
     row_weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     rows = Rows(sample.response, trials_of(sample, trials), row_weights)
@@ -81,20 +81,13 @@ def coordinate_names(spec: Spec) -> list[str]:
 
 
 def _working(mode: Mode) -> FirstFit:
+    """With the expected information, as the observed one would weigh each row by its own response."""
     likelihood, model = mode.likelihood, mode.likelihood.model
-    weights = np.maximum(likelihood.weights, 1e-100)
-    return FirstFit(model.design, mode.coefficients, likelihood.scores / weights, weights / model.rows.weights)
-
-
-def _two_labels(formula: Formula, data: Any, trials: str | None) -> tuple[str, ...]:
-    labels, name = labels_of(formula, data), formula.response.label
-    if labels and trials is not None:
-        raise InputError(f"With trials=, the response must count the successes, but {name!r} holds labels.")
-    if len(labels) not in (0, 2):
-        raise InputError(
-            f"A binomial response needs two labels, but {name!r} has {len(labels):,}: {listing(labels, 5)}."
-        )
-    return labels
+    family, rows = likelihood.family, model.rows
+    mean, slope = (likelihood.average(function) for function in (family.link.inverse, family.link.derivative))
+    slope = np.maximum(rows.trials * slope, 1e-50)
+    information = slope**2 / np.maximum(family.variance(mean, rows.trials), 1e-50)
+    return FirstFit(model.design, mode.coefficients, (rows.y - rows.trials * mean) / slope, information)
 
 
 def _smoothing(prior: Prior, spec: Spec, design: DesignMatrix) -> tuple[DesignMatrix, Shrinkage]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from semibayes.tables.output import PathLike, defused, atomic_write
+from semibayes.tables.output import PathLike, atomic_write, defused
 
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
