@@ -545,8 +545,11 @@ class Fit:
         Parameters
         ----------
         what : str, optional
-            A curve's name, "curves", "fan", "coefficients", "groups", "trace", "calibration" or "residuals". Left out,
-            it is the curves or, if there are none, the coefficients.
+            A curve's name, or one of these. Left out, it is the curves or, if there are none, the coefficients.
+
+            - The estimates: "curves", "quantile_map", "coefficients", "difference", "effects" and "groups".
+            - The response: "fan", "centiles" and "predictive".
+            - The checks: "trace", "calibration" and "residuals".
         **options
             Such as `level`, `tau`, `data` and `figure`. Which ones apply depends on `what`.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from inspect import signature
+from itertools import accumulate
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -10,13 +11,22 @@ from semibayes.errors import InputError, listing, suggestion, warn
 from semibayes.plots.coefficients import coefficient_panels, group_panels
 from semibayes.plots.curves import curve_panels
 from semibayes.plots.diagnostics import calibration_panels, residual_panels, trace_panels
-from semibayes.plots.fans import fan_panels
+from semibayes.plots.differences import difference_panels
+from semibayes.plots.effects import effect_panels
+from semibayes.plots.fans import centile_panels, fan_panels
 from semibayes.plots.panels import MOST_PANELS, Panel, lay_out
+from semibayes.plots.predictive import predictive_panels
+from semibayes.plots.quantile_maps import quantile_map_panels
 from semibayes.results.state import FitState
 
 _KINDS: dict[str, Callable[..., list[Panel]]] = {
     "curves": curve_panels,
+    "quantile_map": quantile_map_panels,
+    "difference": difference_panels,
+    "effects": effect_panels,
     "fan": fan_panels,
+    "centiles": centile_panels,
+    "predictive": predictive_panels,
     "coefficients": coefficient_panels,
     "groups": group_panels,
     "trace": trace_panels,
@@ -26,7 +36,7 @@ _KINDS: dict[str, Callable[..., list[Panel]]] = {
 
 
 def plot(fit: FitState, what: str | None = None, *, figure: Figure | None = None, **options: Any) -> Figure:
-    """Draw `what`: a curve's name, "curves", "fan", "coefficients", "groups", "trace", "calibration" or "residuals".
+    """Draw `what`: a curve's name, or a kind of plot.
 
     By default it is the curves or, if there are none, the coefficients. `figure` is an empty figure to draw on in
     place of a new pyplot one. The options are those of the kind's panels, such as `level`, `tau` and `data`.
@@ -44,10 +54,12 @@ def plot(fit: FitState, what: str | None = None, *, figure: Figure | None = None
     for name in options.keys() - allowed:
         raise InputError(f"The plot {what!r} has no option {name!r}. Its options are {listing(allowed)}.")
     panels = _KINDS[what](fit, **options)
-    if len(panels) > MOST_PANELS:
-        warn(f"Only the first {MOST_PANELS} of {len(panels):,} panels are drawn. Choose others by name.")
+    counts = list(accumulate(len(panel.parts) for panel in panels))
+    kept = sum(count <= MOST_PANELS for count in counts)
+    if kept < len(panels):
+        warn(f"Only the first {counts[kept - 1]} of {counts[-1]:,} panels are drawn. Choose others by name.")
     if figure is None:
         from matplotlib import pyplot
 
         figure = pyplot.figure()
-    return lay_out(panels[:MOST_PANELS], figure)
+    return lay_out(panels[:kept], figure)

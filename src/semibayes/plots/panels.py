@@ -9,13 +9,15 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import dates, font_manager
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from semibayes.design.layout import Layout
 from semibayes.errors import InputError
+from semibayes.formula import Call
+from semibayes.plots.ticks import space_ticks
 from semibayes.results.state import FitState, QuantileState
 
 MOST_PANELS = 36
@@ -27,6 +29,7 @@ REFERENCE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 3)), "zo
 
 _PANEL_INCHES = (4.2, 3.2)
 MOST_POINTS = 5000
+MOST_LINES = 19
 _SHORT = (0, (1.8, 0.7))
 _DASHES = (("-",), ("-", "--"), ("--", "-", _SHORT), ("--", "-", "-.", _SHORT), ("--", "-.", "-", "-.", _SHORT))
 _STYLE: Any = {
@@ -52,20 +55,47 @@ class Panel:
     ylabel: str
     draw: Callable[[Axes], None]
     same_scales: bool = False  # as the panel before it
+    beside: "Panel | None" = None  # its other half, such as its uncertainty, which is never parted from it
+    finish: Callable[[Axes], None] | None = None  # once all the panels are drawn, and shared scales are settled
+
+    @property
+    def parts(self) -> list["Panel"]:
+        return [self] if self.beside is None else [self, self.beside]
 
 
-def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
-    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3 if len(panels) <= 12 else 4
-    rows = -(-len(panels) // columns)
+def _places(panels: Sequence[Panel], columns: int | None) -> tuple[dict[int, Panel], int]:
+    """Each part by its place in reading order, and the number of columns."""
+    count = sum(len(panel.parts) for panel in panels)
+    if columns is None and count > len(panels):
+        columns = count if count <= 3 else 2 if count <= 8 else 4
+    elif columns is None:
+        columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    places: dict[int, Panel] = {}
+    for panel in panels:
+        first = max(places, default=-1) + 1
+        first += panel.beside is not None and columns > 1 and (first + 1) % columns == 0
+        places |= dict(enumerate(panel.parts, first))
+    return places, columns
+
+
+def lay_out(panels: Sequence[Panel], figure: Figure, columns: int | None = None) -> Figure:
+    places, columns = _places(panels, columns)
+    rows = max(places) // columns + 1
     legend: dict[str, Any] = {}
     with mpl.rc_context(_STYLE):
         figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.1)
-        for position, panel in enumerate(panels, 1):
-            partner = figure.axes[-1] if panel.same_scales and position > 1 else None
-            axes = figure.add_subplot(rows, columns, position, sharex=partner, sharey=partner)
+        drawn: list[Axes] = []
+        for place, panel in places.items():
+            partner = drawn[-1] if panel.same_scales and drawn else None
+            drawn.append(axes := figure.add_subplot(rows, columns, place + 1, sharex=partner, sharey=partner))
             panel.draw(axes)
-            axes.set(title=wrapped(panel.title, 42), xlabel=wrapped(panel.xlabel, 46), ylabel=wrapped(panel.ylabel, 34))
-            _space_dates(axes)
+            width = 42 if axes is figure.axes[-1] else 36  # a colour bar takes room
+            title = "\n".join(wrapped(line, width) for line in panel.title.split("\n"))
+            axes.set(title=title, xlabel=wrapped(panel.xlabel, 46), ylabel=wrapped(panel.ylabel, 34))
+        for panel, axes in zip(places.values(), drawn, strict=True):
+            if panel.finish is not None:
+                panel.finish(axes)
+            space_ticks(axes)
             handles, labels = axes.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         legend_rows = _add_legend(figure, legend, columns) if legend else 0
@@ -74,18 +104,6 @@ def lay_out(panels: Sequence[Panel], figure: Figure) -> Figure:
             if not text.get_text().isascii():
                 text.set_fontfamily([*text.get_fontfamily(), *_fallback_fonts(text.get_text())])
     return figure
-
-
-def _space_dates(axes: Axes) -> None:
-    for axis in (axes.xaxis, axes.yaxis):
-        if isinstance(axis.get_major_locator(), dates.AutoDateLocator):
-            first, last = axis.get_data_interval()
-            times_of_day = 0 <= first < last <= 1  # which are held as times on 1970-01-01
-            locator = dates.AutoDateLocator(minticks=3, maxticks=8)
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(
-                dates.DateFormatter("%H:%M") if times_of_day else dates.ConciseDateFormatter(locator)
-            )
 
 
 def _add_legend(figure: Figure, entries: dict[str, Any], columns: int) -> int:
@@ -139,6 +157,10 @@ class Series:
     dashes: Any  # tells lines apart where they coincide, and in grey print
     label: str | None
     banded: bool
+    bold: bool = True
+
+
+LONE = Series(0, BLUE, "-", None, banded=True)
 
 
 def chosen_quantiles(fit: FitState, tau: Any) -> list[int]:
@@ -152,17 +174,25 @@ def chosen_quantiles(fit: FitState, tau: Any) -> list[int]:
     return chosen
 
 
+def mapped_quantiles(fit: FitState, tau: Any) -> list[int]:
+    """Each has a figure's row to itself, so there are three at most unless more are asked for."""
+    return ends_and_middle(chosen_quantiles(fit, None)) if tau is None else chosen_quantiles(fit, tau)
+
+
 def quantile_series(fit: FitState, tau: Any) -> list[Series]:
-    """Colours run from dark to light as tau rises. Of many quantiles, only three get a band and a label."""
+    """Colours run from dark to light as tau rises. Many quantiles get few bands, which would hide each other."""
     chosen = chosen_quantiles(fit, tau)
+    if len(chosen) > MOST_LINES:  # the ends, and those nearest to round steps between them
+        taus = np.array(fit.keys["tau"])[chosen]
+        steps = np.r_[0, np.arange(1, 10) / 10, 1] if np.ptp(taus) > 0.5 else np.linspace(taus[0], taus[-1], 11)
+        chosen = sorted({chosen[np.abs(taus - step).argmin()] for step in steps})
     marked = chosen if len(chosen) <= 5 else ends_and_middle(chosen)
+    banded = ends_and_middle(chosen) if len(chosen) <= 5 else marked[1:2]
     colours = mpl.colormaps["viridis"](np.linspace(0.03, 0.72, len(chosen))) if len(chosen) > 1 else [BLUE]
     dashes = dict(zip(marked, _DASHES[len(marked) - 1], strict=True))
     return [
-        Series(
-            index, colour, dashes.get(index, "-"), tau_label(fit, index) if index in marked else None, index in marked
-        )
-        for index, colour in zip(chosen, colours, strict=True)
+        Series(i, colour, dashes.get(i, "-"), tau_label(fit, i) if i in marked else None, i in banded, i in marked)
+        for i, colour in zip(chosen, colours, strict=True)
     ]
 
 
@@ -178,21 +208,21 @@ def titled(name: str, fit: FitState, index: int) -> str:
     return name if not isinstance(fit, QuantileState) else f"{name}, {tau_label(fit, index)}"
 
 
+def interval_name(level: float, simultaneous: bool = False) -> str:
+    return f"{100 * level:g}% {'simultaneous band' if simultaneous else 'interval'}"
+
+
+def outcome_name(fit: FitState, scale: str) -> str:
+    response = fit.spec.layout.formula.response
+    undone = scale == "original" and isinstance(response.expression, Call)
+    return response.label.partition("(")[2][:-1] if undone else response.label
+
+
 def names_of(terms: str | Iterable[str]) -> list[str]:
     names = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
     if not names:
         raise InputError("Name at least one term or column to plot.")
     return [str(name) for name in names]
-
-
-def draw_series(axes: Axes, x: np.ndarray, values: np.ndarray, series: Sequence[Series]) -> None:
-    """`values` is (estimate, sd, lower and upper; tau; x)."""
-    for one in series:
-        estimate, _, lower, upper = values[:, one.index]
-        if one.banded:
-            axes.fill_between(x, lower, upper, color=one.colour, alpha=0.22, linewidth=0, zorder=2)
-        width, height = (1.7, 3 if one.dashes == "-" else 4) if one.banded else (0.7, 2.5)
-        axes.plot(x, estimate, color=one.colour, linestyle=one.dashes, linewidth=width, label=one.label, zorder=height)
 
 
 def draw_points(axes: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:

@@ -16,6 +16,7 @@ from semibayes.plots.curves import curve_panels
 from semibayes.plots.diagnostics import check_panels, residual_panels, trace_panels
 from semibayes.plots.fans import fan_axes, fan_panels
 from semibayes.plots.panels import MOST_PANELS, MOST_POINTS, Panel, lay_out
+from semibayes.plots.quantile_maps import quantile_map_panels, varying_coefficients
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
 
@@ -36,18 +37,28 @@ class Gallery:
             # The reader's browser draws the text, so it does not matter which letters this machine's fonts lack.
             with style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": ""}]), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-                lay_out([panel], Figure()).savefig(file, format="svg", dpi=160, metadata={"Date": None})
+                lay_out([panel], Figure(), columns=1).savefig(file, format="svg", dpi=160, metadata={"Date": None})
             yield panel, base64.b64encode(file.getvalue()).decode()
 
 
 def estimate_galleries(fit: FitState, data: Any, has_rows: bool) -> Iterator[Gallery]:
     spec, layout = fit.spec, fit.spec.layout
+    # Three separate fits would be too few to colour the quantiles between them.
+    mapped = isinstance(fit, QuantileState) and len(fit.taus) >= (2 if fit.process else 5)
+    if mapped and varying_coefficients(fit):
+        caption = (
+            "The effect of one more unit of each by= variable: across, along its covariate, and upwards, from low "
+            "responses to high. Where it is hatched, the 95% interval includes zero. Under each map is its uncertainty."
+        )
+        yield Gallery("Effects across the distribution", caption, quantile_map_panels(fit), _MOST_DIAGNOSTICS)
     if spec.curves:
         caption = (
             "Each term's part in the fit, with the others held fixed. Shading is a 95% interval at each point. "
             "A varying coefficient is the effect of one more unit of its by= variable."
         )
         caption += "" if fit.family is None else f" Curves and coefficients are on the {fit.family.link.name} scale."
+        if any(len(curve.block.splines) > 1 for curve in spec.curves):
+            caption += " A map is blank where there are no rows, and hatched where its interval includes zero."
         caption += " The marks along the bottom show where there are data." * has_rows
         yield Gallery("Curves", caption, curve_panels(fit, data=data))
     if has_rows and fan_axes(layout):
