@@ -46,8 +46,9 @@ class Maps:
         margin = np.clip(np.maximum(lower, -upper), -np.ptp(steps), np.ptp(steps))  # below 0, the interval holds 0
         if (margin <= 0).any():
             limits = [-2 * np.ptp(steps), 0]
+            axes.contourf(*self.mesh, margin, limits, colors="white", alpha=0.4)  # apart, or SVG fades the hatch
             with mpl.rc_context({"hatch.color": "#333333", "hatch.linewidth": 0.5}):
-                axes.contourf(*self.mesh, margin, limits, colors=[(1, 1, 1, 0.4)], hatches=[_HATCH])
+                axes.contourf(*self.mesh, margin, limits, colors="none", hatches=[_HATCH])
                 label = f"{self.interval} includes 0"
                 axes.add_artist(Rectangle((0, 0), 0, 0, fill=False, hatch=_HATCH, linewidth=0, label=label))
             if (margin > 0).any():
