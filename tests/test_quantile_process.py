@@ -123,3 +123,8 @@ def test_a_fit_without_chains_has_traces(fit):
 def test_a_setting_that_would_do_nothing_is_refused(rows, options, cause):
     with pytest.raises(sb.InputError, match=cause):
         sb.fit_quantile(FORMULA, rows, **options)
+
+
+def test_a_curve_has_no_more_degrees_of_freedom_than_functions():
+    fit = sb.fit_quantile("log(wage) ~ s(experience, k=8)", sb.example("wages"), [0.1, 0.5, 0.9])
+    assert 5 < fit.posterior.edf.sum(axis=1).min() <= fit.posterior.edf.sum(axis=1).max() <= 8

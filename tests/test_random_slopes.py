@@ -79,6 +79,14 @@ def test_the_population_s_quantiles_allow_for_the_slopes(rows):
     assert_allclose(band.upper - band.lower, high - low, rtol=0.12)
 
 
+@both
+def test_an_effect_with_random_slopes_is_the_population_s(model):
+    fit = quick_fit(model, "Reaction ~ Days + (Days | Subject)", pd.read_csv(DATA / "sleepstudy.csv"), 0.5)
+    assert fit.effects("Days").sd.item() == pytest.approx(CASES[0]["se"][1], rel=0.05)
+    own = fit.random_effects().query("effect == 'Days'").estimate.to_numpy() + fit.coef().estimate[1]
+    assert_allclose(fit.effects("Days", by="Subject").estimate, own, rtol=1e-5)
+
+
 def test_a_new_cask_of_a_known_batch_keeps_the_batch_s_effect():
     fit = sb.fit_mean("strength ~ (1 | batch/cask)", pd.read_csv(DATA / "pastes.csv"))
     found = fit.predict({"batch": ["A", "A", "new"], "cask": ["a", "new", "a"]}).estimate

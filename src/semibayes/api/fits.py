@@ -13,7 +13,7 @@ from semibayes.results.anova import anova
 from semibayes.results.curves import curve_points
 from semibayes.results.differences import difference
 from semibayes.results.draws import named_draws
-from semibayes.results.effects import effects
+from semibayes.results.effects import effects, for_population
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
 from semibayes.results.scoring import score
@@ -230,6 +230,7 @@ class Fit:
         level: float = 0.95,
         *,
         scale: str = "formula",
+        new_groups: bool | None = None,
         tau: Taus | None = None,
     ) -> pd.DataFrame:
         """A variable's average marginal effect, through every term that holds it.
@@ -248,6 +249,9 @@ class Fit:
         scale : {"formula", "original", "response", "link"}, default "formula"
             "original" undoes a log or a square root on the formula's left side. With a family the answer is on the
             response's scale, unless this is "link".
+        new_groups : bool, optional
+            Whether the average is for the population, and not for the fit's own groups. Left out, it is so if the
+            formula has random slopes, unless `by` names their groups.
         tau : float or sequence of float, optional
             The quantiles to show, in place of the fit's own.
 
@@ -256,7 +260,8 @@ class Fit:
         pandas.DataFrame
             `term`, any `contrast`, any `by` column, `estimate`, `sd`, `lower` and `upper`.
         """
-        return effects(self.state.at(tau), variable, data, by, level, scale)
+        population = for_population(self.state, by) if new_groups is None else new_groups
+        return effects(self.state.among(population).at(tau), variable, data, by, level, scale)
 
     def random_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's intercept and slopes, for every term such as `(1 + x | g)`.
@@ -465,7 +470,7 @@ class Fit:
         -------
         pandas.DataFrame
             `measure`, `tau`, `estimate` and `se`. The measures are the "pinball" loss and the share at or "below" each
-            quantile, a mean's "squared" error, and the whole distribution's "crps".
+            quantile, a mean's "squared" error or "deviance", and the whole distribution's "crps".
         """
         return score(self.state, data, scale, tau)
 

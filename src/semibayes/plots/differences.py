@@ -15,7 +15,7 @@ from semibayes.plots.panels import Panel, Series
 from semibayes.results.curves import find_curves
 from semibayes.results.differences import difference
 from semibayes.results.observed import Observed
-from semibayes.results.questions import _level_code, group_difference
+from semibayes.results.questions import group_difference, level_code
 from semibayes.results.simultaneous import banded
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import Curve, CurveBlock
@@ -115,7 +115,7 @@ def _curves_of(fit: FitState, block: CurveBlock, groups: Any) -> list[Curve]:
     if not block.levels:
         raise InputError(f"{block.name} has one curve only, so it cannot differ between groups.")
     curves = find_curves(fit.spec, block.name)
-    return [curves[_level_code(block.levels, group, str(block.by))] for group in groups]
+    return [curves[level_code(block.levels, group, str(block.by))] for group in groups]
 
 
 def _panel(title: str, meaning: str, interval: str, grid: Grid, values: np.ndarray, series: list[Series]) -> Panel:

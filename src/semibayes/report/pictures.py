@@ -69,7 +69,7 @@ def estimate_galleries(fit: FitState, data: Any, has_rows: bool) -> Iterator[Gal
         )
         yield Gallery("The fit over the data", caption, fan_panels(fit, data=data), _MOST_DIAGNOSTICS)
     if len(spec.linear_names) > layout.formula.intercept:
-        caption = "The effect of one more unit, or of a level against the factor's first. The dashed line is no effect."
+        caption = "The effect of one more unit, or of a level against its baseline. The dashed line is no effect."
         yield Gallery("Linear terms", caption, coefficient_panels(fit))
     if layout.of(RandomBlock):
         yield Gallery("Groups", "How far each group lies from a typical one.", group_panels(fit))

@@ -19,6 +19,7 @@ from semibayes.results.scales import derivative, predictor_map
 from semibayes.results.state import FitState
 from semibayes.settings import check_level
 from semibayes.tables import Factor, Numbers, Table, as_frame, select
+from semibayes.terms import RandomBlock
 from semibayes.terms.values import evaluate, numbers
 
 _PIECE = 16384
@@ -43,6 +44,12 @@ def effects(fit: FitState, variable: str, data: Any, by: str | None, level: floa
     if by is not None:
         labels[unclashed(by, (*COLUMNS, "tau", *labels))] = cells[np.tile(np.arange(len(members)), len(pairs))]
     return Estimates(np.stack(values, axis=1)).table(fit.keys, labels)
+
+
+def for_population(fit: FitState, by: str | None) -> bool:
+    """With random slopes, the average over the groups that were seen would be far surer than the effect at large."""
+    sloped = [block for block in fit.spec.layout.of(RandomBlock) if block.slopes]
+    return bool(sloped) and by not in fit.spec.layout.groupings
 
 
 def _average(

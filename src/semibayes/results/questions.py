@@ -44,7 +44,7 @@ def group_difference(
             f"{block.name} has one curve only. Groups have curves of their own in s(x, by=g), for a factor g."
         )
     curves = find_curves(spec, block.name)
-    pair = tuple(curves[_level_code(block.levels, level, str(block.by))] for level in (first, second))
+    pair = tuple(curves[level_code(block.levels, level, str(block.by))] for level in (first, second))
     if pair[0] is pair[1]:
         raise InputError("A difference needs two different groups.")
     values = overlap(pair) if at is None else given_points(spec, pair[0], at)
@@ -66,7 +66,7 @@ def curve_tests(fit: FitState, name: str | None) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["term", "hypothesis", *fit.keys, "statistic", "p_value"])
 
 
-def _level_code(levels: tuple[str, ...], level: Any, factor: str) -> int:
+def level_code(levels: tuple[str, ...], level: Any, factor: str) -> int:
     """A level may be given as the data have it: 1, 1.0 or True."""
     column = select({factor: [level]}, [factor], [factor]).columns[factor] if pd.api.types.is_scalar(level) else None
     for text in (str(level), *(column.levels if isinstance(column, Factor) else ())):

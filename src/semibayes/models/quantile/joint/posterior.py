@@ -142,9 +142,12 @@ def _stretched(draws: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.n
 
 
 def _edf(found: Solution, coordinates: Coordinates, size: int) -> np.ndarray:
-    """(level, design coordinate): that of each coordinate, at the levels that it bears on."""
+    """(level, design coordinate): that of each coordinate, at the levels that it bears on.
+
+    Several shapes bear on one coefficient, which at any one level is still only one number.
+    """
     shares = (1 - found.step.prior_precision * found.precision.variances) * (np.abs(coordinates.shapes) > 1e-12)
-    return np.array([np.bincount(coordinates.owners, some, size) for some in shares])
+    return np.minimum([np.bincount(coordinates.owners, some, size) for some in shares], 1)
 
 
 def _with_groups(
