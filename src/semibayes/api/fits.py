@@ -13,7 +13,7 @@ from semibayes.results.anova import anova
 from semibayes.results.curves import curve_points
 from semibayes.results.differences import difference
 from semibayes.results.draws import named_draws
-from semibayes.results.effects import effects, for_population
+from semibayes.results.effects import effects
 from semibayes.results.mean_tables import COVARIANCE_KINDS, BayesComparison, RestrictionTest
 from semibayes.results.printout import Printout
 from semibayes.results.scoring import score
@@ -260,8 +260,7 @@ class Fit:
         pandas.DataFrame
             `term`, any `contrast`, any `by` column, `estimate`, `sd`, `lower` and `upper`.
         """
-        population = for_population(self.state, by) if new_groups is None else new_groups
-        return effects(self.state.among(population).at(tau), variable, data, by, level, scale)
+        return effects(self.state.at(tau), variable, data, by, level, scale, new_groups)
 
     def random_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each group's intercept and slopes, for every term such as `(1 + x | g)`.

@@ -30,8 +30,11 @@ Span = slice | np.ndarray
 Pair = Callable[[Span], tuple[NewRows, NewRows, np.ndarray | float]]  # rows before and after, and how far apart
 
 
-def effects(fit: FitState, variable: str, data: Any, by: str | None, level: float, scale: str) -> pd.DataFrame:
+def effects(
+    fit: FitState, variable: str, data: Any, by: str | None, level: float, scale: str, new_groups: bool | None = None
+) -> pd.DataFrame:
     check_level(level)
+    fit = fit.among(_for_population(fit, by) if new_groups is None else new_groups)
     predictor_map(fit, scale)  # refuses a wrong scale before any work
     given = Given.of(fit, data)
     pairs, (cells, members) = _Setter(fit, given, variable).pairs(), _cells(fit, given, data, by)
@@ -46,7 +49,7 @@ def effects(fit: FitState, variable: str, data: Any, by: str | None, level: floa
     return Estimates(np.stack(values, axis=1)).table(fit.keys, labels)
 
 
-def for_population(fit: FitState, by: str | None) -> bool:
+def _for_population(fit: FitState, by: str | None) -> bool:
     """With random slopes, the average over the groups that were seen would be far surer than the effect at large."""
     sloped = [block for block in fit.spec.layout.of(RandomBlock) if block.slopes]
     return bool(sloped) and by not in fit.spec.layout.groupings
