@@ -73,7 +73,7 @@ def check_cases(rng, rows):
         "FAULT: a missing curve": ("y ~ x + u", d.assign(y=base + e / 2), {}, "calibration"),
         "FAULT: censored, a missing curve": ("Surv(y, seen) ~ x + u", censored, {}, "calibration"),
         "FAULT: k=6 for 4 waves": ("y ~ s(u, k=6)", d.assign(y=wave(4 * d.u) + e / 2), {}, "basis size"),
-        "FAULT: k=20 for 15 waves": ("y ~ s(u)", d.assign(y=wave(15 * d.u) + e / 2), {}, "basis size"),
+        "FAULT: k=20 for 15 waves": ("y ~ s(u, k=20)", d.assign(y=wave(15 * d.u) + e / 2), {}, "basis size"),
         "FAULT: twin covariates": (usual + " + s(v)", twin, {}, "dependence"),
         "FAULT: serial, rho 0.5": (usual, d.assign(y=base + serial(e, 0.5)), {}, "serial correlation"),
     }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import quantile_coverage as study
 
-VARIANTS = ["groups of 10, far apart", "groups of 10, skewed"]
+VARIANTS = ["groups of 10, far apart", "groups of 10, skewed", "groups of 3, skewed", "clusters, curve between them"]
 SCENARIOS = study.SCENARIOS | {name: study.VARIANTS[name] for name in VARIANTS}
 SETS = 60
 ERROR = np.sqrt(0.95 * 0.05 / SETS)
@@ -20,6 +20,7 @@ def test_the_truth_is_recovered_and_covered(name):
     assert shares[slopes].mean(axis=None) > 0.95 - 3 * ERROR / np.sqrt(len(slopes))
     # A curve's share is a mean over points, worth about four independent ones. The promise is 0.92.
     assert shares.filter([*curves, "quantile"]).min(axis=None) > 0.92 - 2 * ERROR / 2
+    assert shares.filter([*slopes, *curves, "quantile"]).mean(axis=None) < 0.99  # wide intervals are wrong too
     assert table.error[curves].max(axis=None) < 0.5  # a flat line's error is 0.7
     assert table.error.x1.max() < 0.2
     if scenario.effects:
