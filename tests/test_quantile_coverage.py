@@ -8,7 +8,12 @@ VARIANTS = ["groups of 10, far apart", "groups of 10, skewed", "groups of 3, ske
 SCENARIOS = study.SCENARIOS | {name: study.VARIANTS[name] for name in VARIANTS}
 SETS = 60
 ERROR = np.sqrt(0.95 * 0.05 / SETS)
-SHORT = {"tail, 2000 rows, size 2": pytest.mark.xfail(strict=True, reason="the pooled hump is covered 0.85")}
+SHORT = {
+    "tail, 2000 rows, size 2": pytest.mark.xfail(strict=True, reason="the pooled hump is covered 0.85"),
+    "clusters, curve between them": pytest.mark.xfail(
+        strict=True, reason="v's slope at 0.9 is drawn towards the median's: it covers 0.91, and 0.80 in these sets"
+    ),
+}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=SHORT.get(name, ())) for name in SCENARIOS])
@@ -31,3 +36,9 @@ def test_the_truth_is_recovered_and_covered(name):
         assert shares["v differs"].item() > 0.9 and shares["x1 differs"].item() < 0.05 + 3 * ERROR
     if "found at peak" in shares:
         assert shares["found at peak"][0.9] > 0.9 and shares["found at peak"][0.5] < 0.05 + 3 * ERROR
+
+
+def test_a_curve_between_clusters_is_covered_and_does_not_chase_them():
+    table = study.study(SCENARIOS["clusters, curve between them"], SETS, seed=7).unstack()
+    assert table.share["s(site)"].between(0.92 - 2 * ERROR / 2, 0.995).all()
+    assert table.error["s(site)"].max() < 0.32  # smoothing that ignores the clusters gives 0.4
