@@ -6,6 +6,14 @@ import pandas as pd
 import semibayes as sb
 
 MODELS = ("mean", "quantile")
+#: For each family, a column of data/cards.csv that suits it.
+RESPONSES = {
+    "binomial": "owner",
+    "poisson": "reports",
+    "negbin": "reports",
+    "gamma": "income",
+    "tweedie": "expenditure",
+}
 
 
 def wave(u):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from family_coverage import FORMULA, SCENARIOS, SLOPES, data_set, measure, responses
+from known import RESPONSES
 from matplotlib.figure import Figure
 from scipy import optimize
 from scipy.special import expit
@@ -20,13 +21,6 @@ pytestmark = pytest.mark.filterwarnings("error::semibayes.FitWarning")
 DATA = Path(__file__).parent / "data"
 CARDS = pd.read_csv(DATA / "cards.csv").query("age >= 18")
 GLM, GAM = (json.loads((DATA / f"families_{peer}.json").read_text()) for peer in ("statsmodels", "mgcv"))
-RESPONSES = {
-    "binomial": "owner",
-    "poisson": "reports",
-    "negbin": "reports",
-    "gamma": "income",
-    "tweedie": "expenditure",
-}
 EACH = pytest.mark.parametrize("family", RESPONSES)
 
 

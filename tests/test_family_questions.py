@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from family_coverage import data_set, responses
+from known import RESPONSES
 from scipy import stats
 from scipy.special import expit, ndtri, xlogy
 
@@ -17,13 +18,6 @@ from semibayes.results.effects import effects
 
 NAMED = pd.read_csv(Path(__file__).parent / "data" / "cards.csv").query("age >= 18")
 CARDS = NAMED.assign(owner=(NAMED["owner"] == "yes").astype(int))
-RESPONSES = {
-    "binomial": "owner",
-    "poisson": "reports",
-    "negbin": "reports",
-    "gamma": "income",
-    "tweedie": "expenditure",
-}
 EACH = pytest.mark.parametrize("family", RESPONSES)
 SOME = CARDS.iloc[::100]
 

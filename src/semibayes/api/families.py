@@ -8,7 +8,13 @@ from scipy.special import ndtr
 
 from semibayes.api.doubts import constraints_of
 from semibayes.api.first_fit import FirstFit
-from semibayes.api.priors import LinearPrior, covers_splines, linear_prior, smoothing_prior, steepened
+from semibayes.api.priors import (
+    covers_splines,
+    linear_prior,
+    smoothing_prior,
+    steepened,
+    with_linear_prior,
+)
 from semibayes.api.refine import refined
 from semibayes.api.selection import selectable
 from semibayes.design import Spec, build
@@ -49,7 +55,7 @@ def fit_family(
 
     def fitted(formula: Formula) -> tuple[Spec, Mode]:
         spec, design = build(formula, sample, covers_splines(prior))
-        design, shrinkage = _with_prior(*_smoothing(prior, spec, design), linear_prior(prior, spec))
+        design, shrinkage = with_linear_prior(*_smoothing(prior, spec, design), linear_prior(prior, spec))
         if select:
             spec, design, shrinkage = selectable(spec, design, 1.0)
         return spec, find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
@@ -98,15 +104,6 @@ def _smoothing(prior: Prior, spec: Spec, design: DesignMatrix) -> tuple[DesignMa
     shrinkage = smoothing_prior(prior, spec, design, 1.0)
     shrinkage.power[[index for curve in spec.curves for index in curve.penalties]] = _CURVE_POWER
     return design, shrinkage
-
-
-def _with_prior(design: DesignMatrix, shrinkage: Shrinkage, linear: LinearPrior) -> tuple[DesignMatrix, Shrinkage]:
-    """In coordinates where the prior on the slopes is standard normal, as the solver's prior is diagonal."""
-    root, basis = np.linalg.cholesky(linear.covariance), design.basis.copy()
-    basis[:, linear.positions] = basis[:, linear.positions] @ root
-    fixed, mean = shrinkage.fixed.copy(), shrinkage.mean.copy()
-    fixed[linear.positions], mean[linear.positions] = 1, np.linalg.solve(root, linear.mean)
-    return replace(design, basis=basis), replace(shrinkage, fixed=fixed, mean=mean)
 
 
 def _mode_doubts(mode: Mode, names: list[str]) -> list[str]:

@@ -144,10 +144,8 @@ def _least_squares(
             spec, design, shrinkage = selectable(spec, design, float(sample.target.std()))
             problem = replace(problem, design=replace(design, linear=1), shrinkage=shrinkage)
         profile, terms = fit_profile(problem, _local_covariates(formula, sample, problem.rows.weights))
-        if not (
-            first
-            and (better := refined(spec, sample, FirstFit(design, profile.coefficients, profile.residuals), prior))
-        ):
+        found = FirstFit(design, profile.coefficients, profile.residuals)
+        if not first or (better := refined(spec, sample, found, prior)) is None:
             break
         formula = better
     fit = _state(spec, sample, origin, problem, choice, profile, terms)

@@ -68,6 +68,17 @@ def linear_prior(prior: Prior, spec: Spec) -> LinearPrior:
     return LinearPrior(positions[order], mean[order], covariance[np.ix_(order, order)])
 
 
+def with_linear_prior(
+    design: DesignMatrix, shrinkage: Shrinkage, linear: LinearPrior, spread: float = 1.0
+) -> tuple[DesignMatrix, Shrinkage]:
+    """Copies, in coordinates where that prior is standard normal, for a response in units of `spread`."""
+    root, basis = np.linalg.cholesky(linear.covariance) / spread, design.basis.copy()
+    basis[:, linear.positions] = basis[:, linear.positions] @ root
+    fixed, mean = shrinkage.fixed.copy(), shrinkage.mean.copy()
+    fixed[linear.positions], mean[linear.positions] = 1, np.linalg.solve(root, linear.mean / spread)
+    return replace(design, basis=basis), replace(shrinkage, fixed=fixed, mean=mean)
+
+
 def covers_splines(prior: Prior) -> bool:
     """A number for `sd` also covers the coefficients of `fx=True` curves."""
     return prior.sd is not None and not isinstance(prior.sd, Mapping)

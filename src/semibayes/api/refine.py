@@ -29,7 +29,7 @@ def refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formul
 
 def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarray) -> list[Term]:
     """The terms with several effects in a group, turned so that one variance for each component describes them."""
-    layout, values, turned = spec.layout, values_of(sample.variables), []
+    layout, values, turned = spec.layout, values_of(sample.variables), list[Term]()
     written = layout.formula.of(Random)
     terms = {term.name: term for one in written for term in (*one.implied(layout.levels), one)}
     for block in layout.of(RandomBlock):
@@ -40,4 +40,4 @@ def _decorrelated(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarr
             axes = principal_axes(first.design, groups, first.residuals + groups.times(own), information)
             assert isinstance(term, Random)
             turned.append(replace(term, loadings=block.loadings @ axes))
-    return list(turned)
+    return turned

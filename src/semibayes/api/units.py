@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semibayes.api.priors import linear_prior, smoothing_prior
+from semibayes.api.priors import linear_prior, smoothing_prior, with_linear_prior
 from semibayes.design import Spec
 from semibayes.inference.posterior import Draws, GroupEffects, Posterior, Spread
 from semibayes.inference.priors import Shrinkage
@@ -40,12 +40,7 @@ class Units:
             rate=own.rate / self.spread**2,
             cauchy_scale=own.cauchy_scale / self.spread,
         )
-        design = replace(design, basis=design.basis.copy())
-        if len(linear.positions):
-            root = np.linalg.cholesky(linear.covariance) / self.spread
-            design.basis[:, linear.positions] = design.basis[:, linear.positions] @ root
-            shrinkage.fixed[linear.positions] = 1
-            shrinkage.mean[linear.positions] = np.linalg.solve(root, linear.mean / self.spread)
+        design, shrinkage = with_linear_prior(design, shrinkage, linear, self.spread)
         sizes = np.sqrt(design.mean_squares()[: design.linear])
         design.basis[:, : design.linear] /= sizes
         shrinkage.fixed[: design.linear] /= sizes**2

@@ -8,6 +8,7 @@ import pandas as pd
 from semibayes.checks.bins import Bins
 from semibayes.checks.findings import Finding
 from semibayes.checks.scores import Evidence
+from semibayes.results.scales import bounds_of
 
 _MOST_SDS = 3.0
 _MOST_OF_THEM = 0.8
@@ -21,7 +22,7 @@ def crossings(evidence: Evidence, covariates: list[Bins]) -> tuple[list[Finding]
     if len(taus) < 2:
         return [], pd.DataFrame(pairs, columns=_COLUMNS)
     estimates, sds = evidence.fitted(ordered=False)
-    estimates = np.clip(estimates, *evidence.bounds)  # quantiles inside one point mass are equal
+    estimates = np.clip(estimates, *bounds_of(evidence.fit))  # quantiles inside one point mass are equal
     for index in range(len(taus) - 1):
         gaps = estimates[index] - estimates[index + 1]
         crossed = np.flatnonzero(gaps > 0)

@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from semibayes.inference.population import error_variance
+from semibayes.inference.scale import row_scales
 from semibayes.linalg.rows import RowMatrix
 from semibayes.models.quantile.ties import Ties
 from semibayes.results.observed import Observed, moments, pieces
-from semibayes.results.prediction import row_scales, unseen_variance
+from semibayes.results.prediction import unseen_variance
+from semibayes.results.predictors import Errors
+from semibayes.results.scales import bounds_of
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.terms import RandomBlock
@@ -66,11 +69,6 @@ class Evidence:
             out[..., span] = moments(self.fit, piece, ordered)
         return out
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        process = self.fit.process if isinstance(self.fit, QuantileState) else None
-        return (-np.inf, np.inf) if process is None else process.bounds
-
     @cached_property
     def scores(self) -> list[Scores]:
         return (
@@ -115,17 +113,17 @@ class Evidence:
         errors = (self.observed.sample.response - self.estimates[series]) / self.scales
         return np.clip(errors, *np.quantile(errors, [_WILD, 1 - _WILD])) * self.scales, self.weights
 
+    @cached_property
+    def _regression(self) -> np.ndarray:
+        return Errors(self.fit.posterior, 0).regression
+
     def _error_of_sums(self, weights: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
         """The variance that the coefficients' error gives to each cell's sum of fitted means."""
         posterior, design = self.fit.posterior, self.design.sums(weights, cells.astype(np.int32), count)
         if posterior.groups is not None and self.grouping is not None:
             # The groups' intercepts make up for much of that error, and for all of the overall intercept's.
-            own, effects = self.grouping.groups(self.values), np.arange(posterior.groups.mean.shape[1])
-            made_up = own.cluster_products(weights, np.asarray(cells), posterior.groups.cross(0, effects))
-            made_up = np.pad(made_up, ((0, count - len(made_up)), (0, 0)))
-            sds = np.sqrt(posterior.covariance[0].diagonal()).clip(1e-150)
-            inverse = np.linalg.pinv(posterior.covariance[0] / np.outer(sds, sds), 1e-10, hermitian=True)
-            design = design + (made_up / sds) @ inverse / sds
+            made_up = self.grouping.groups(self.values).cluster_products(weights, np.asarray(cells), self._regression)
+            design = design + np.pad(made_up, ((0, count - len(made_up)), (0, 0)))
         return ((design @ posterior.covariance[0]) * design).sum(axis=1)
 
     def _mean_scores(self) -> Scores:
@@ -140,7 +138,7 @@ class Evidence:
         masses = _point_masses(sample.response, ties) & (True if sample.observed is None else sample.observed)
         for tau, estimate, sd in zip(taus, self.estimates, self.sds, strict=True):
             moved = self._group_pull(tau)
-            residuals = sample.response - np.clip(estimate + moved, *self.bounds)
+            residuals = sample.response - np.clip(estimate + moved, *bounds_of(self.fit))
             reach = np.maximum(ties.half_widths, np.abs(moved) / 2)
             tied = np.abs(residuals) <= np.where(masses, np.maximum(reach, _MASS_SDS * sd), reach)
             # The least and the most that each row may count for, as one below the quantile.

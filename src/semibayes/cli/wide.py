@@ -7,6 +7,7 @@ import pandas as pd
 
 from semibayes.errors import InputError
 from semibayes.formula import columns_of
+from semibayes.results.prediction import SCALES
 from semibayes.settings import check_choice, checked_taus
 
 Columns = dict[str, Any]
@@ -23,7 +24,7 @@ class WideTable:
     new_groups: bool
 
     def frame(self, taus: list[float] | None, band: float | None, centile: bool, exceed: list[str]) -> pd.DataFrame:
-        check_choice("scale", self.scale, ("formula", "original", "response", "link"))
+        check_choice("scale", self.scale, SCALES)
         if band is not None and not 0 < band < 1:
             raise InputError(f"--band takes a chance between 0 and 1, such as 0.9, not {band:g}.")
         extra = self._band(band) if band else {}

@@ -125,6 +125,13 @@ class Family(ABC):
         return replace(self, dispersion=self.dispersion * (1 + error / part))
 
 
+class Counts(Family):
+    ratio, allowed = "rate ratio", "whole numbers from 0 up"
+
+    def outside(self, y: np.ndarray, trials: Trials) -> np.ndarray:
+        return not_counts(y)
+
+
 def inverted(
     cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray | float, high: np.ndarray, discrete: bool
 ) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betainc, digamma, xlogy, zeta
 
-from semibayes.families.base import Averager, Family, Rows, Trials, not_counts
+from semibayes.families.base import Averager, Counts, Rows, Trials
 
 _LEAST_EXCESS = 1e-4  # of the variance over a typical mean: the law is then Poisson's
 _LARGEST = 1e4
@@ -14,11 +14,8 @@ _LONGEST_STEP = 2.0
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Family):
-    name, ratio, allowed = "negbin", "rate ratio", "whole numbers from 0 up"
-
-    def outside(self, y: np.ndarray, trials: Trials) -> np.ndarray:
-        return not_counts(y)
+class NegativeBinomial(Counts):
+    name = "negbin"
 
     def derivatives(self, y: np.ndarray, predictor: np.ndarray, trials: Trials) -> np.ndarray:
         mean = self.link.inverse(predictor)

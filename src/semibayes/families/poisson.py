@@ -6,18 +6,15 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtrc, gammaincc, xlogy
 
-from semibayes.families.base import Family, Trials, not_counts
+from semibayes.families.base import Counts, Trials
 from semibayes.families.negbin import mixed_cdf, mixed_draws
 
 _SURPRISING = 0.001  # a p-value
 
 
 @dataclass(frozen=True)
-class Poisson(Family):
-    name, ratio, allowed = "poisson", "rate ratio", "whole numbers from 0 up"
-
-    def outside(self, y: np.ndarray, trials: Trials) -> np.ndarray:
-        return not_counts(y)
+class Poisson(Counts):
+    name = "poisson"
 
     def derivatives(self, y: np.ndarray, predictor: np.ndarray, trials: Trials) -> np.ndarray:
         mean = self.link.inverse(predictor)

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import quantiles
-from semibayes.inference.scale import LEVELS, ScaleModel
+from semibayes.inference.scale import LEVELS, ScaleModel, row_scales
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.matrix import DesignMatrix
 
@@ -29,7 +29,7 @@ def with_population(
     narrow at the other. So the scale model is fitted once more, to each row's distance from the population's location.
     """
     mean, variance = effects
-    scales = np.exp(np.clip(design.rows.times(spread.log_scale), *spread.limits))
+    scales = row_scales(spread, design.rows)
     between = (mean**2 + variance).reshape(groups.count, -1).mean(axis=0)
     implied = sum(own * column**2 for own, column in zip(between, groups.columns, strict=True))
     implied += scales**2 * error_variance(spread)

@@ -10,6 +10,7 @@ from semibayes.inference.priors import Shrinkage
 from semibayes.inference.robust import quantiles, thinned
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.precision import Curvature
+from semibayes.linalg.rows import RowMatrix
 
 _OUTLIER = 4.0  # a residual counts as at most this many of its row's scales
 _FLOOR = 0.005  # of the typical residual, so that a stretch of exact fits does not get a scale of zero
@@ -87,6 +88,10 @@ class _GammaLikelihood:
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         return step.gain < _SETTLED_GAIN and smoothing_change < _SETTLED_SMOOTHING
+
+
+def row_scales(spread: Spread, rows: RowMatrix) -> np.ndarray:
+    return np.exp(np.clip(rows.times(spread.log_scale), *spread.limits))
 
 
 def _scores(sizes: np.ndarray) -> tuple[np.ndarray, float]:

@@ -102,8 +102,10 @@ class _Writer:
         return f"The model has no fixed term but its intercept, which is {digits(estimate)} ({interval})."
 
     def groups(self) -> Iterator[str]:
-        for block in self.fit.spec.layout.of(RandomBlock):
-            table = variance_components(self.fit)
+        if not (blocks := self.fit.spec.layout.of(RandomBlock)):
+            return
+        table = variance_components(self.fit)
+        for block in blocks:
             sds = table["sd"][table["term"] == block.name].to_numpy().reshape(-1, len(block.effects))[self.middle]
             parts = [
                 f"{Digits.of(sd, 2)(sd)} in their {'intercepts' if effect == 'Intercept' else f'slopes on {effect}'}"

@@ -11,8 +11,9 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
 from semibayes.inference.process import QuantileProcess
+from semibayes.inference.scale import row_scales
 from semibayes.results.observed import moments, pieces, subset
-from semibayes.results.prediction import mixed_quantiles, rearranged, row_scales, row_stretches, unseen_variance
+from semibayes.results.prediction import mixed_quantiles, rearranged, row_stretches, unseen_variance
 from semibayes.results.spread import spread_of
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import THINNEST_TAIL

@@ -13,6 +13,7 @@ from semibayes.errors import InputError
 from semibayes.formula import Call, Variable
 from semibayes.inference.posterior import Posterior, Spread
 from semibayes.inference.process import QuantileProcess
+from semibayes.inference.scale import row_scales
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.rows import RowMatrix
 from semibayes.results.estimates import COLUMNS, Estimates, critical_value, interval_of_draws, undetermined
@@ -20,6 +21,7 @@ from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 from semibayes.terms import RandomBlock, Values
 
+SCALES = ("formula", "original", "response", "link")
 _CHUNK = 16384
 _NUDGE = 1e-4
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -32,7 +34,7 @@ _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def predict(fit: FitState, data: Any, level: float, scale: str) -> pd.DataFrame:
-    check_choice("scale", scale, ("formula", "original", "response", "link"))
+    check_choice("scale", scale, SCALES)
     layout, response = fit.spec.layout, fit.spec.layout.formula.response
     if scale == "original" and not isinstance(fit, QuantileState) and not isinstance(response.expression, str):
         raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")
@@ -129,10 +131,6 @@ def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:
             f"The original scale needs a response that is {', '.join(_INVERSES)} of one column, not {response.label!r}."
         )
     return _INVERSES[expression.function]
-
-
-def row_scales(spread: Spread, rows: RowMatrix) -> np.ndarray:
-    return np.exp(np.clip(rows.times(spread.log_scale), *spread.limits))
 
 
 def row_stretches(spec: Spec, spread: Spread, rows: RowMatrix, values: Values) -> np.ndarray:

@@ -11,6 +11,7 @@ from semibayes.linalg.rows import RowMatrix
 from semibayes.results.draws import draws_of_fit
 from semibayes.results.estimates import combine, critical_value
 from semibayes.results.state import FitState
+from semibayes.settings import check_count
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class ErrorDraws:
         posterior, every = fit.posterior, draws_of_fit(fit).coefficients
         every = every.reshape(len(every), -1, every.shape[-1])
         total = every.shape[1]
+        if rng is None and count is not None:
+            check_count("draws", count, 1, total)
         self.count = count = total if count is None else count
         self._picks = np.arange(count) * total // count if rng is None else rng.integers(total, size=count)
         self._dense = (every - posterior.mean[:, None])[:, self._picks]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError
-from semibayes.results.prediction import inverse_of, unseen_variance
+from semibayes.results.prediction import SCALES, inverse_of, unseen_variance
 from semibayes.results.state import FitState, QuantileState
 from semibayes.settings import check_choice
 from semibayes.tables import Numbers, Table
@@ -27,7 +27,7 @@ def predictor_map(fit: FitState, scale: str, rows: NewRows | None = None, doubt:
     With a family, any of the `rows` whose group is new gets the mean over all groups, as in `predict`. It is also
     averaged over any further `doubt`, a variance in each row's predictor.
     """
-    check_choice("scale", scale, ("formula", "original", "response", "link"))
+    check_choice("scale", scale, SCALES)
     undo, bounds = response_map(fit, "original" if scale == "original" else "formula"), bounds_of(fit)
     if undo is not np.asarray and not isinstance(fit, QuantileState):
         raise InputError("A mean does not carry over to the original scale, as a quantile does. Use fit_quantile.")

@@ -8,11 +8,12 @@ import numpy as np
 from semibayes.design.layout import NewRows
 from semibayes.errors import InputError, warn
 from semibayes.inference.population import error_variance
+from semibayes.inference.scale import row_scales
 from semibayes.results.family_laws import trials_in
 from semibayes.results.forecasts import hidden_side, new_rows
 from semibayes.results.laws import check_has_law, law_of
 from semibayes.results.observed import selected, subset
-from semibayes.results.prediction import predictions, row_scales, unseen_variance
+from semibayes.results.prediction import predictions, unseen_variance
 from semibayes.results.predictors import ErrorDraws, Predictor
 from semibayes.results.scales import bounds_of, predictor_map, response_map
 from semibayes.results.spread import spread_of
@@ -28,10 +29,7 @@ _LARGEST_MEAN = 1e14  # of a count
 
 def predict_draws(fit: FitState, data: Any, draws: int | None, scale: str) -> np.ndarray:
     predictor_map(fit, scale)  # refuses a wrong scale before any work
-    new, errors = new_rows(fit, data), ErrorDraws(fit)
-    if draws is not None:
-        check_count("draws", draws, 1, errors.count)
-        errors = ErrorDraws(fit, draws)
+    new, errors = new_rows(fit, data), ErrorDraws(fit, draws)
     series = len(fit.posterior.mean)
     out = _missing(series, errors.count, len(new.index))
     for _, positions, rows in _pieces(new, series * errors.count):

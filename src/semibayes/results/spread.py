@@ -11,10 +11,9 @@ from semibayes.errors import InputError
 from semibayes.inference.population import with_population
 from semibayes.inference.posterior import Spread
 from semibayes.inference.robust import quantiles, thinned
-from semibayes.inference.scale import LEVELS, ScaleModel
+from semibayes.inference.scale import LEVELS, ScaleModel, row_scales
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.results.observed import Observed, moments, subset
-from semibayes.results.prediction import row_scales
 from semibayes.results.state import FitState, MeanState
 from semibayes.terms import LocalBlock, Values
 

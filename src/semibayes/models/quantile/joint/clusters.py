@@ -12,12 +12,13 @@ _MOST_CORRELATION = 0.95  # so that the covariance keeps its rank
 
 
 class Exchangeable:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, gram: np.ndarray) -> None:
+        """`gram` is G for independent rows."""
         assert problem.clusters is not None
-        self._clusters, self._mass, design = problem.clusters, problem.mass, problem.design
-        sums = cluster_sums(design, problem.mass, problem.clusters)
+        self._clusters, self._mass = problem.clusters, problem.mass
+        sums = cluster_sums(problem.design, problem.mass, problem.clusters)
         #: What the pairs of rows within clusters add to G, for a correlation of 1.
-        self.pairs = sums.T @ sums - design.curvature(problem.mass**2).dense
+        self.pairs = sums.T @ sums - gram
 
     def correlation(self, scores: np.ndarray) -> float:
         """Within clusters, of scores with mean zero."""

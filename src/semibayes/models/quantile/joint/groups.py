@@ -48,10 +48,11 @@ class GroupEquations:
         )
         #: The covariance of each group's effects, given the coefficients.
         self.blocks = elimination.inverse @ noise @ elimination.inverse
-        leverages = self.weights * groups.row_variances(elimination.inverse)
+        variances = groups.row_variances(elimination.inverse)
+        leverages = self.weights * variances
         #: The share of a row's information on its spread that its residual keeps, as in restricted maximum likelihood.
         self.kept = max(float(np.average((1 - leverages) ** 2, weights=mass)), _LEAST_KEPT)
-        shared = 2 * mass * pilot.scales * typical[groups.codes] * groups.row_variances(elimination.inverse)
+        shared = 2 * mass * pilot.scales * typical[groups.codes] * variances
         own = groups.row_variances(self.blocks)
         #: The variance that each row's residual lacks, as its own error went into its group's effect.
         self.lost = np.maximum(shared - own, _LEAST_LOST * own)

@@ -58,14 +58,14 @@ class JointLikelihood:
         #: The combination of the shapes that such a shift is seen by.
         self.location = (self.locator * grid.densities / self.slope) @ coordinates.shapes
         self.groups = GroupEquations(problem, pilot, self.slope) if design.groups else None
+        dense = design.without_groups()
+        self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
         plain = not (apart or self.groups) and problem.observed is None
-        self.exchangeable = Exchangeable(problem) if problem.clusters is not None and plain else None
+        self.exchangeable = Exchangeable(problem, self.gram) if problem.clusters is not None and plain else None
         # Unturned, each contrast is the count between two levels less what the rows beyond the first should give.
         self.contrasts = efficient if self.groups or self.exchangeable else np.triu(whiten, -1)
         if apart:
             self.contrasts = np.diag(grid.bridge.diagonal() ** -0.5)
-        dense = design.without_groups()
-        self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
         self._totals = dense.transpose_times(problem.mass)
         self.jacobian = dense.curvature(problem.mass / pilot.scales).dense
         #: Whether the rows' densities are checked against the pilot's, which `parallel` quantiles take for granted.

@@ -68,7 +68,6 @@ def joint_posterior(
     bias = from_prior @ from_prior.T
     noise = working - bias if meat is None else working @ meat @ working
     covariance = unadjusted if meat is None else noise + bias + (unadjusted - working)
-    noise = noise - blurred_away(likelihood, working)
     delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
     if sampling is not None:
         run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)
@@ -87,7 +86,8 @@ def joint_posterior(
         shapes=coordinates.shapes,
         mean=mean,
         covariance=covariance,
-        noise=None if problem.ties.sides.any() else noise,  # beside a point mass the mean is not linear in the score
+        # Beside a point mass the mean is not linear in the score.
+        noise=None if problem.ties.sides.any() else noise - blurred_away(likelihood, working),
         delta2=delta2[coordinates.sources],
         edf=_edf(found, coordinates, design.size),
         t_df=df,
