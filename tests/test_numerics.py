@@ -31,6 +31,16 @@ def test_the_products_are_those_of_the_dense_matrix(count):
     np.testing.assert_allclose(rows.row_variances(covariance), ((dense @ covariance) * dense).sum(axis=1))
 
 
+@pytest.mark.parametrize("head", [2, 7])
+def test_dense_columns_give_the_same_gram_for_weights_of_any_sign(head):
+    rng = np.random.default_rng(head)
+    starts = np.column_stack([np.tile(4 * np.arange(head), (5000, 1)), rng.integers(4 * head - 2, 37, (5000, 2))])
+    rows = RowMatrix(rng.normal(size=(5000, head + 2, 4)), starts.astype(np.int32), 40, head)
+    dense, weights = rows.dense(), rng.normal(size=(2, 5000)) * (rng.random(5000) < 0.9)
+    np.testing.assert_allclose(rows.grams(weights.T), (dense.T * weights[:, None]) @ dense, atol=1e-9)
+    np.testing.assert_allclose(rows.take(slice(9)).gram(weights[0, :9]), (dense[:9].T * weights[0, :9]) @ dense[:9])
+
+
 @pytest.mark.parametrize("slopes", [0, 1, 2])
 def test_eliminating_the_groups_changes_nothing(slopes):
     rng = np.random.default_rng(1)

@@ -77,6 +77,21 @@ def test_intervals_cover_and_borrowing_lowers_the_error(law):
     assert (errors[True][..., [0, 2]] ** 2).mean() < 0.85 * (errors[False][..., [0, 2]] ** 2).mean()
 
 
+@pytest.mark.parametrize(("count", "sets"), [(3000, 16), (20_000, 8)])
+def test_the_far_levels_of_a_very_heavy_tail_leave_the_others_alone(count, sets):
+    def cauchy(rows, tau):
+        return centre(rows) + stats.cauchy.ppf(tau)
+
+    points = covariates(100, np.random.default_rng(0))
+    fits = (sb.fit_quantile(FORMULA, drawn(cauchy, count, seed), TAUS) for seed in range(1, sets + 1))
+    errors, covered = map(np.array, zip(*(scored(cauchy, fit, points) for fit in fits), strict=True))
+    # A median of 15 free coefficients would have the variance 15 (pi / 2)^2 / n.
+    ratios = (errors[..., 1] ** 2).mean(axis=1) / (15 * (np.pi / 2) ** 2 / count)
+    assert ratios.max() < 3 and 0.5 < ratios.mean() < 1.5
+    shares = covered[..., 1].mean(axis=1)
+    assert abs(shares.mean() - 0.95) < 0.02 + 3 * shares.std() / np.sqrt(sets)
+
+
 def test_mcmc_and_the_fast_method_give_the_same_intervals():
     rows = drawn(LAWS["skewed"], 500, 1)
     fast, exact = (

@@ -166,7 +166,7 @@ def _observed(fit: QuantileState, modelled: Marginal, taus: np.ndarray) -> tuple
 
 def _fit_variance(fit: QuantileState, gradients: np.ndarray) -> np.ndarray:
     assert fit.process is not None
-    return (gradients @ fit.process.covariance * gradients).sum(axis=1)
+    return (fit.process.covariance.times(gradients) * gradients).sum(axis=1)
 
 
 def _sampling_variance(sample: Sample, influences: np.ndarray) -> np.ndarray:

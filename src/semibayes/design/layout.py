@@ -66,7 +66,7 @@ class Layout:
         blocks = [block for block in self.blocks if block.size]
         head = -(-(1 + sum(block.size for block in blocks if not block.runs)) // 4)
         first_runs = np.cumsum([head, *(block.runs for block in blocks)]).tolist()
-        out = RowMatrix.zeros(count, first_runs[-1], self.width)
+        out = RowMatrix.zeros(count, first_runs[-1], self.width, head)
 
         def fill(rows: slice) -> None:
             for start in range(rows.start, rows.stop, _ROWS_IN_CACHE):

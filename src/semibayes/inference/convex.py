@@ -4,25 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from semibayes.linalg.precision import Precision
+Map = Callable[[np.ndarray], np.ndarray]
 
 _FLAT_ENOUGH = 0.6  # a line search ends where the slope is this share of the first
 _LONGEST_GROWTH = 4.0
 
 
-def minimise(
-    descent: Callable[[np.ndarray], np.ndarray], start: np.ndarray, guess: Precision, tolerance: float, calls: int
-) -> np.ndarray:
-    """`descent` is minus the gradient, and `guess` is like the Hessian. The result is where `descent` was last called.
+def minimise(descent: Map, start: np.ndarray, guess: Map, tolerance: float, reach: float, calls: int) -> np.ndarray:
+    """`descent` is minus the gradient, and `guess` like the Hessian's inverse. It ends where `descent` was last called.
 
-    It stops after so many `calls`, or when a full step would gain less than `tolerance`.
+    It stops after so many `calls`, or when a full step would gain less than `tolerance`. No first try goes beyond
+    the squared distance `reach`: from a steep wall, a full step would land far out on the flat.
     """
     point, force, pairs = start, descent(start), list[tuple[np.ndarray, np.ndarray]]()
     while calls > 0:
         direction = _direction(force, pairs, guess)
         if (first := direction @ force) <= tolerance:
             break
-        length, low, high = 1.0, (0.0, first), None
+        length, low, high = min(np.sqrt(reach / first), 1.0), (0.0, first), None
         while True:
             new_force, calls = descent(point + length * direction), calls - 1
             slope = direction @ new_force
@@ -39,12 +38,12 @@ def minimise(
     return point
 
 
-def _direction(force: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], guess: Precision) -> np.ndarray:
+def _direction(force: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], guess: Map) -> np.ndarray:
     shares = []
     for move, change in reversed(pairs):
         shares.append(move @ force / (move @ change))
         force = force - shares[-1] * change
-    direction = guess.solve(force)
+    direction = guess(force)
     for (move, change), share in zip(pairs, reversed(shares), strict=True):
         direction += move * (share - change @ direction / (move @ change))
     return direction

@@ -13,6 +13,7 @@ _NODES = np.linspace(-1, 1, 31)[:, None]
 _RANGE = 9.0  # the nodes reach this far in log delta, and crowd towards its posterior mean
 _NARROWEST = 0.01
 _LONGEST_STEP = 1.0  # in a site's log SD: all the sites move at once, each as if the others stood still
+_SWING, _RECOVERY = 0.5, 1.25  # a site that turns back by that share of its move halves its stride, and regains it so
 _SPIKE = 1e-5  # of the slab's scale: a delta that is as good as zero
 _MOST_STEPS = 60
 _RANK = 2  # a term's mean moves with its delta in hardly more directions than this
@@ -36,6 +37,7 @@ class IntegratedShrinkage:
         self.selection: Selection | None = None
         #: The posterior mean and SD of each log delta.
         self.centres, self.widths = log_delta, np.ones(len(log_delta))
+        self._last, self._strides = np.zeros(len(prior.mean)), np.ones(len(prior.mean))
         self.start = -0.5 * np.log(np.where(self._sharing > 0, prior.precision(log_delta), 1))
 
     def precision(self, log_delta: np.ndarray) -> np.ndarray:
@@ -75,17 +77,23 @@ class IntegratedShrinkage:
         self._departures = np.sqrt(weights) * (given - average) * pulls / variances[used]
         sites = -0.5 * np.log((weights * given * lam).sum(axis=0) / average)
         wanted = np.bincount(used, sites, len(log_delta)) / np.maximum(self._sharing, 1)
-        return np.clip(wanted - log_delta, -_LONGEST_STEP, _LONGEST_STEP)
+        move = wanted - log_delta
+        # Terms that can each explain one effect all take it up at once, and then all drop it.
+        self._strides = np.where(
+            move * self._last < -_SWING * self._last**2, self._strides / 2, np.minimum(self._strides * _RECOVERY, 1)
+        )
+        self._last = move
+        return self._strides * np.clip(move, -_LONGEST_STEP, _LONGEST_STEP)
 
-    def smoothing_uncertainty(self, posterior: Precision) -> np.ndarray:
-        """F such that F F' is the covariance of the coordinates' conditional mean, over the deltas' posterior."""
+    def pushes(self, posterior: Precision) -> np.ndarray:
+        """Solved for, they are a root of the covariance of the conditional mean, over the deltas' posterior."""
         pushes = np.zeros((len(self.mean), _RANK * len(self._starts)))
         for index, span in enumerate(np.split(np.arange(len(self._used)), self._starts[1:]) if len(self._used) else ()):
             departures = self._departures[:, span]
             sds = np.sqrt(posterior.variances[self._used[span]])
             leading = np.linalg.svd(departures * sds, full_matrices=False)[0][:, :_RANK]
             pushes[self._used[span], _RANK * index : _RANK * index + leading.shape[1]] = departures.T @ leading
-        return posterior.solve(pushes)
+        return pushes
 
     def log_delta_quantiles(self, levels: np.ndarray) -> np.ndarray:
         """(delta, level)"""
@@ -107,5 +115,5 @@ def with_selection(likelihood: Likelihood, prior: Shrinkage, mode: Solution) -> 
     sites = IntegratedShrinkage(prior, mode.log_delta)
     found = solve(likelihood, sites, mode.mean, sites.start, _MOST_STEPS)
     assert sites.selection is not None
-    selected = Selected(sites.selection, sites.smoothing_uncertainty(found.precision))
+    selected = Selected(sites.selection, found.precision.solve(sites.pushes(found.precision)))
     return replace(found, log_delta=sites.log_delta_quantiles(np.array([0.5]))[:, 0]), selected

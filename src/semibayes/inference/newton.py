@@ -1,12 +1,21 @@
 """The one solver: Newton steps on a likelihood and a normal prior, with an update of the smoothing after each."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from semibayes.linalg.precision import Curvature, Precision
+from semibayes.linalg.precision import Precision
 from semibayes.linalg.workers import checkpoint
+
+
+class Factorisable(Protocol):
+    """A curvature, such as `linalg.precision.Curvature`."""
+
+    def factorised(self, prior: np.ndarray) -> Precision: ...
+
+
+Matrix = TypeVar("Matrix", bound=Factorisable, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -36,10 +45,10 @@ class Step:
         return float(self.prior_precision @ ((away + length * self.direction) ** 2 - away**2) / 2)
 
 
-class Likelihood(Protocol):
+class Likelihood(Protocol[Matrix]):
     """A log likelihood at a point that the solver moves. It looks after any scale parameters of its own."""
 
-    def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
+    def derivatives(self, index: int) -> tuple[np.ndarray, Matrix]:
         """The gradient, and the curvature to take step number `index` by."""
 
     def advance(self, step: Step) -> np.ndarray:
@@ -62,11 +71,11 @@ class Smoothing(Protocol):
 
 
 @dataclass(frozen=True)
-class Solution:
+class Solution(Generic[Matrix]):
     mean: np.ndarray
     log_delta: np.ndarray
     move: np.ndarray  # that log delta would make next
-    curvature: Curvature
+    curvature: Matrix
     step: Step  # the last
     settled: bool
 
@@ -76,15 +85,20 @@ class Solution:
 
 
 def solve(
-    likelihood: Likelihood, prior: Smoothing, mean: np.ndarray, log_delta: np.ndarray, steps: int, search: bool = False
-) -> Solution:
+    likelihood: Likelihood[Matrix],
+    prior: Smoothing,
+    mean: np.ndarray,
+    log_delta: np.ndarray,
+    steps: int,
+    search: bool = False,
+) -> Solution[Matrix]:
     """`likelihood` starts at `mean`. `search` is for a cold start, which may be near a poor mode of the smoothing."""
     move = np.zeros_like(log_delta)
     for index in range(steps):
         checkpoint()
         log_delta = log_delta + move
         (gradient, curvature), lam = likelihood.derivatives(index), prior.precision(log_delta)
-        precision, gradient = Precision(curvature, lam), gradient - lam * (mean - prior.mean)
+        precision, gradient = curvature.factorised(lam), gradient - lam * (mean - prior.mean)
         step = Step(index, mean, precision.solve(gradient), gradient, prior.mean, lam, precision)
         mean = mean + likelihood.advance(step)
         move = prior.update(log_delta, mean, precision, search and index == 1)

@@ -10,6 +10,7 @@ from scipy.special import logit, ndtri
 from semibayes.inference.monotone import Constraint, projected
 from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Posterior, Spread, in_chains
 from semibayes.linalg.blas import one_blas_thread
+from semibayes.linalg.covariance import Covariance
 from semibayes.linalg.groups import block_products
 from semibayes.linalg.roots import normal_draws
 
@@ -56,8 +57,8 @@ class QuantileProcess:
     index: np.ndarray
     shapes: np.ndarray
     mean: np.ndarray  # of theta
-    covariance: np.ndarray
-    noise: np.ndarray | None  # the covariance of `mean` over samples, with no allowance for smoothing bias
+    covariance: Covariance
+    noise: Covariance | None  # the covariance of `mean` over samples, with no allowance for smoothing bias
     delta2: np.ndarray  # (level or 1, penalty, DELTA_LEVELS): the quantiles of each one's posterior
     edf: np.ndarray  # (level, design coordinate)
     follow_up: FollowUp | None = None
@@ -167,8 +168,7 @@ class QuantileProcess:
         if draws is not None:
             covariance = np.atleast_2d(np.cov(draws.coefficients.reshape(-1, len(self.offset)).T))
         else:
-            loadings = self._loadings(change @ self.shapes)
-            covariance = loadings @ self.covariance @ loadings.T
+            covariance = self._between(*[change @ self.shapes] * 2)
         mean, blind = np.diff(pair.mean, axis=0), self._blind(change[None])
         return Posterior(mean, covariance[None], pair.delta2[:1], pair.edf[:1], draws, t_df=self.t_df, blind=blind)
 
@@ -185,29 +185,34 @@ class QuantileProcess:
     def _loadings(self, shape: np.ndarray) -> np.ndarray:
         return self.directions[:, self.index] * shape
 
+    def _between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The covariance of the raw coefficients at one shape with those at another."""
+        size, directions = len(self.covariance.dense), self.directions
+        dense = directions[:, self.index[:size]]
+        own = np.bincount(self.index[size:], (first * second)[size:] * self.covariance.variances, directions.shape[1])
+        between = first[:size, None] * self.covariance.dense * second[:size]
+        return dense @ between @ dense.T + (directions * own) @ directions.T
+
     def _covariance(self, weights: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(weights)
-        for level in used:
-            wanted = [other for other in used if other >= level and (level, other) not in self._cache]
-            half = self._loadings(self.shapes[level]) @ self.covariance if wanted else None
-            for other in wanted:
-                product = half @ self._loadings(self.shapes[other]).T
-                self._cache[level, other] = (product + product.T) / (2 if other == level else 1)
-        return np.sum([weights[a] * weights[b] * self._cache[a, b] for a in used for b in used if b >= a], axis=0)
+        product = self._between(*[weights @ self.shapes] * 2)
+        return (product + product.T) / 2
 
     def _effects(self, weights: np.ndarray) -> GroupEffects | None:
         if (groups := self.groups) is None:
             return None
-        location = self._loadings(groups.location)
-        half, regression = location @ self.covariance, groups.regression
-        blocks = groups.blocks + block_products(regression @ (half @ location.T), regression, groups.blocks.shape[1])
-        links = np.array([half @ self._loadings(shape).T for shape in weights @ self.shapes])
+        regression, own = groups.regression, self._between(groups.location, groups.location)
+        blocks = groups.blocks + block_products(regression @ own, regression, groups.blocks.shape[1])
+        links = np.array([self._between(groups.location, shape) for shape in weights @ self.shapes])
         mean, blocks = (np.broadcast_to(part, (len(weights), *part.shape)) for part in (self._effect_means, blocks))
         return GroupEffects(mean, blocks, -regression[None], links)
 
     @cached_property
     def _theta_draws(self) -> np.ndarray:
-        return self.chains.theta if self.chains else in_chains(normal_draws(self.mean, self.covariance, 4000))
+        return (
+            self.chains.theta
+            if self.chains
+            else in_chains(normal_draws(self.mean, self.covariance.dense, 4000, variances=self.covariance.variances))
+        )
 
     @cached_property
     def _effect_means(self) -> np.ndarray:
@@ -216,7 +221,7 @@ class QuantileProcess:
             return self.groups.mean
         middle = np.eye(len(self.levels))[len(self.levels) // 2]
         push = self._projected(middle)[1]
-        moved = self.covariance @ (push @ self._loadings(middle @ self.shapes))
+        moved = self.covariance.times(push @ self._loadings(middle @ self.shapes))
         return self.groups.mean - self.groups.regression @ (self._loadings(self.groups.location) @ moved)
 
     def _free_draws(self, weights: np.ndarray) -> np.ndarray:

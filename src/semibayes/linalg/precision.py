@@ -23,6 +23,9 @@ class Curvature:
         """For a design with no groups."""
         return cls(dense, np.empty((0, len(dense))), np.empty((0, 0, 0)))
 
+    def factorised(self, prior: np.ndarray) -> "Precision":
+        return Precision(self, prior)
+
     def scaled(self, factor: float) -> "Curvature":
         return Curvature(factor * self.dense, factor * self.cross, factor * self.blocks)
 

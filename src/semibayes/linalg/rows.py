@@ -10,6 +10,10 @@ from semibayes.linalg.simd import load, madd, splat, store, total
 from semibayes.linalg.workers import over_rows
 
 _ONE_GROUP = np.empty(0, np.int32)
+_RUNS_FOR_BLAS, _ROWS_FOR_BLAS = (
+    6,
+    2048,
+)  # from so many dense runs, their own products go to BLAS, so many rows at a time
 _OVERHANG = 3  # a run that starts in the last column ends this far beyond it, in zeros
 
 
@@ -20,10 +24,11 @@ class RowMatrix:
     values: np.ndarray  # (rows, runs, 4) float64
     starts: np.ndarray  # (rows, runs) int32, below width
     width: int
+    head: int = 0  # so many first runs lie side by side from column 0, in every row
 
     @classmethod
-    def zeros(cls, rows: int, runs: int, width: int) -> "RowMatrix":
-        return cls(np.zeros((rows, runs, 4)), np.zeros((rows, runs), np.int32), width)
+    def zeros(cls, rows: int, runs: int, width: int, head: int = 0) -> "RowMatrix":
+        return cls(np.zeros((rows, runs, 4)), np.zeros((rows, runs), np.int32), width, head)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -37,8 +42,8 @@ class RowMatrix:
     def take(self, rows: np.ndarray | slice) -> "RowMatrix":
         """A slice of adjacent rows is a view; row numbers give a copy."""
         if isinstance(rows, slice):
-            return RowMatrix(self.values[rows], self.starts[rows], self.width)
-        return RowMatrix(self.values.take(rows, axis=0), self.starts.take(rows, axis=0), self.width)
+            return RowMatrix(self.values[rows], self.starts[rows], self.width, self.head)
+        return RowMatrix(self.values.take(rows, axis=0), self.starts.take(rows, axis=0), self.width, self.head)
 
     def dense(self) -> np.ndarray:
         return self.sums(np.ones(len(self)), np.arange(len(self), dtype=np.int32), len(self))
@@ -54,21 +59,16 @@ class RowMatrix:
 
     def times_columns(self, matrix: np.ndarray) -> np.ndarray:
         """D B, for a B with a few columns."""
-        return self.whole_times_columns(matrix)[:, : matrix.shape[1]]
-
-    def whole_times_columns(self, matrix: np.ndarray) -> np.ndarray:
-        """Likewise, but contiguous, with columns of zeros up to a multiple of four."""
-        out = np.empty((len(self), -(-matrix.shape[1] // 4) * 4))
-        wide = np.zeros((self.width + _OVERHANG, out.shape[1]))
-        wide[: self.width, : matrix.shape[1]] = matrix
+        wide = self.in_quads(matrix)
+        out = np.empty((len(self), wide.shape[1]))
         _times_columns(self.values, self.starts, wide, out)
-        return out
+        return out[:, : matrix.shape[1]]
 
-    def stepped_sums(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """S' diag(weights) D. It is quick if each row of S changes at few of its columns."""
-        out = np.zeros((scores.shape[1], self.width + _OVERHANG))
-        _step_sums(self.values, self.starts, doubles(scores), doubles(weights), out)
-        return out[:, : self.width].cumsum(axis=0)
+    def in_quads(self, matrix: np.ndarray) -> np.ndarray:
+        """A copy of B for `row_times_columns`, with columns of zeros up to a multiple of four."""
+        wide = np.zeros((self.width + _OVERHANG, -(-matrix.shape[1] // 4) * 4))
+        wide[: self.width, : matrix.shape[1]] = matrix
+        return wide
 
     def sums(self, scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """D's within each of `count` groups, as a (count, width) matrix."""
@@ -81,7 +81,7 @@ class RowMatrix:
 
         def part(at: slice) -> np.ndarray:
             out = np.zeros((self.width + _OVERHANG,) * 2)
-            _half_gram(self.values[at], self.starts[at], doubles(weights[at]), out)
+            self.take(at)._add_half_gram(doubles(weights[at]), out)
             return out
 
         half = reduce(np.add, over_rows(len(self), part))[: self.width, : self.width]
@@ -91,8 +91,19 @@ class RowMatrix:
         """D' diag(w) D for each column w of `weights`. Rows of weight zero cost next to nothing."""
         out = np.zeros((weights.shape[1], self.width + _OVERHANG, self.width + _OVERHANG))
         for column, half in zip(np.ascontiguousarray(weights.T), out, strict=True):
-            _half_gram(self.values, self.starts, column, half)
+            self._add_half_gram(column, half)
         return (out + out.swapaxes(1, 2))[:, : self.width, : self.width]
+
+    def _add_half_gram(self, weights: np.ndarray, out: np.ndarray) -> None:
+        head = self.head if self.head >= _RUNS_FOR_BLAS else 0
+        _half_gram(self.values, self.starts, weights, head, out)
+        for sign in (1, -1) if head else ():
+            used = np.flatnonzero(sign * weights > 0)
+            for start in range(0, len(used), _ROWS_FOR_BLAS):
+                rows = used[start : start + _ROWS_FOR_BLAS]
+                dense = self.values[rows, :head].reshape(len(rows), -1)
+                dense *= np.sqrt(np.abs(weights[rows, None]) / 2)
+                out[: 4 * head, : 4 * head] += sign * (dense.T @ dense)
 
     def row_variances(self, covariance: np.ndarray) -> np.ndarray:
         """The diagonal of D V D', for a symmetric V."""
@@ -118,6 +129,28 @@ def add_row(values: np.ndarray, starts: np.ndarray, row: int, factor: float, vec
         store(vector, at, madd(splat(factor), load(values, 4 * (row * runs + run)), load(vector, at)))
 
 
+@inline
+def row_times_columns(
+    values: np.ndarray, starts: np.ndarray, row: int, matrix: np.ndarray, out: np.ndarray, offset: int
+) -> None:
+    width, runs = matrix.shape[1], starts.shape[1]
+    for first in range(0, width, 16):
+        # Four quads at once share each value. The last may be done more than once.
+        second, third, fourth = min(first + 4, width - 4), min(first + 8, width - 4), min(first + 12, width - 4)
+        a = b = c = d = splat(0.0)
+        for run in range(runs):
+            at = starts[row, run] * width
+            for lane in range(4):
+                value = splat(values[row, run, lane])
+                a, b = madd(value, load(matrix, at + first), a), madd(value, load(matrix, at + second), b)
+                c, d = madd(value, load(matrix, at + third), c), madd(value, load(matrix, at + fourth), d)
+                at += width
+        store(out, offset + first, a)
+        store(out, offset + second, b)
+        store(out, offset + third, c)
+        store(out, offset + fourth, d)
+
+
 @kernel
 def _times(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, groups: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(starts)):
@@ -126,33 +159,8 @@ def _times(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, groups: n
 
 @kernel
 def _times_columns(values: np.ndarray, starts: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    width = matrix.shape[1]
     for row in range(len(starts)):
-        for column in range(0, width, 8):
-            # Two quads at once share each value. The last may be done twice.
-            other = min(4, width - column - 4)
-            a = b = c = d = splat(0.0)
-            for run in range(starts.shape[1]):
-                at = starts[row, run] * width + column
-                for lane in range(0, 4, 2):
-                    even, odd = splat(values[row, run, lane]), splat(values[row, run, lane + 1])
-                    a, b = madd(even, load(matrix, at), a), madd(odd, load(matrix, at + width), b)
-                    c, d = madd(even, load(matrix, at + other), c), madd(odd, load(matrix, at + width + other), d)
-                    at += 2 * width
-            store(out, row * width + column, madd(a, splat(1.0), b))
-            store(out, row * width + column + other, madd(c, splat(1.0), d))
-
-
-@kernel
-def _step_sums(
-    values: np.ndarray, starts: np.ndarray, scores: np.ndarray, weights: np.ndarray, out: np.ndarray
-) -> None:
-    for row in range(len(starts)):
-        last = 0.0
-        for column in range(scores.shape[1]):
-            if scores[row, column] != last:
-                add_row(values, starts, row, weights[row] * (scores[row, column] - last), out, column * out.shape[1])
-                last = scores[row, column]
+        row_times_columns(values, starts, row, matrix, out, row * matrix.shape[1])
 
 
 @kernel
@@ -162,7 +170,8 @@ def _sums(values: np.ndarray, starts: np.ndarray, scores: np.ndarray, groups: np
 
 
 @kernel
-def _half_gram(values: np.ndarray, starts: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _half_gram(values: np.ndarray, starts: np.ndarray, weights: np.ndarray, skipped: int, out: np.ndarray) -> None:
+    """Without the products of the first `skipped` runs among themselves."""
     rows, runs = starts.shape
     width = out.shape[1]
     zero = splat(0.0)
@@ -174,8 +183,8 @@ def _half_gram(values: np.ndarray, starts: np.ndarray, weights: np.ndarray, out:
             top = starts[row, a] * width
             v0, v1 = splat(values[row, a, 0]), splat(values[row, a, 1])
             v2, v3 = splat(values[row, a, 2]), splat(values[row, a, 3])
-            factor = splat(0.5 * weight)  # a run meets itself once, and every other run twice
-            for b in range(a, runs):
+            factor = splat(weight if a < skipped else weight / 2)  # a run meets itself once, and every other twice
+            for b in range(max(a, skipped), runs):
                 other = madd(factor, load(values, 4 * (row * runs + b)), zero)
                 at = top + starts[row, b]
                 store(out, at, madd(v0, other, load(out, at)))

@@ -85,3 +85,23 @@ def total(_: Any, quad: Any) -> Any:
         return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
     return types.float64(_QUAD), generate
+
+
+@intrinsic
+def less(_: Any, left: Any, right: Any) -> Any:
+    """An integer with a bit for each lane, which is set where left < right."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(4)), ir.IntType(64))
+
+    return types.int64(_QUAD, _QUAD), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the first bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate

@@ -68,9 +68,9 @@ def _across(process: QuantileProcess, hypothesis: Hypothesis, combinations: list
         shapes[np.abs(shapes) < 1e-12] = 0
         rows = (shapes[:, None] * loadings).reshape(-1, len(sds))
         estimate = rows @ process.mean + np.outer(weights.sum(axis=1), offset).ravel()
-        turn = whitener(rows @ process.covariance @ rows.T)
+        turn = whitener(process.covariance.of(rows))
         if process.noise is not None:
-            shares = np.maximum(np.linalg.eigvalsh(turn @ rows @ process.noise @ (turn @ rows).T), 0)
+            shares = np.maximum(np.linalg.eigvalsh(process.noise.of(turn @ rows)), 0)
         else:  # the location's shares are larger than those of the departures from it, and so are safe
             shares = hypothesis.shares(process.edf[np.abs(process.levels - 0.5).argmin()], len(matrix))
             shares = np.sort(np.tile(shares, len(weights)))[::-1][: len(turn)]

@@ -13,6 +13,7 @@ from semibayes.inference.posterior import Convergence, Draws, GroupEffects, Join
 from semibayes.inference.process import DELTA_LEVELS, Chains, FollowUp, QuantileProcess, SharedEffects
 from semibayes.inference.records import BayesRecord, Belief, LeastSquares, LocalRecord, Noise, Risk, TestRecord
 from semibayes.inference.selection import STATES, Selection
+from semibayes.linalg.covariance import Covariance
 from semibayes.results.state import FitState, MeanState, Origin, QuantileState
 from semibayes.storage.fields import Reader, Section
 from semibayes.terms import KINDS, Curve, CurveBlock, RandomBlock, parse
@@ -32,6 +33,7 @@ _SPREAD = Section(
     log_stretch="? column",
     stretch_limits=tuple,
 )
+_COVARIANCE = Section(Covariance, dense="dense dense", variances="faint")
 _PROCESS = Section(
     QuantileProcess,
     levels="level",
@@ -41,8 +43,8 @@ _PROCESS = Section(
     index="theta",
     shapes="level theta",
     mean="theta",
-    covariance="theta theta",
-    noise="? theta theta",
+    covariance=_COVARIANCE,
+    noise=_COVARIANCE,
     delta2="source penalty rank",
     edf="level coordinate",
     follow_up=Section(FollowUp, side=int, limit=float, unseen="level", blind="blind column", levels="blind"),

@@ -5,6 +5,7 @@ location, plus its scale times the errors' quantiles, plus a departure in each t
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class Coordinates:
     offset: np.ndarray
     directions: np.ndarray  # (design coordinate, direction)
     index: np.ndarray
-    shapes: np.ndarray  # (level, coordinate)
+    forms: np.ndarray  # (level, form): the few distinct shapes
+    kinds: np.ndarray  # each coordinate's form
     owners: np.ndarray  # the design's coordinate that each counts towards
     prior: Shrinkage
     sources: np.ndarray  # (level or 1, design penalty): the penalty that stands for each of the design's own
@@ -40,19 +42,28 @@ class Coordinates:
     def __len__(self) -> int:
         return len(self.index)
 
-    def coefficients(self, theta: np.ndarray) -> np.ndarray:
-        """(design coordinate, level)"""
-        sums = np.zeros((self.directions.shape[1], len(self.shapes)))
-        np.add.at(sums, self.index, (self.shapes * theta).T)
-        return self.offset[:, None] + self.directions @ sums
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """(level, coordinate)"""
+        return self.forms[:, self.kinds]
 
-    def loadings(self, shape: np.ndarray) -> np.ndarray:
-        """From theta to a combination of the levels' coefficients, given the same combination of the shapes."""
-        return self.directions[:, self.index] * shape
+    def table(self, theta: np.ndarray) -> np.ndarray:
+        """(direction, form)"""
+        table = np.zeros((self.directions.shape[1], self.forms.shape[1]))
+        table[self.index, self.kinds] = theta
+        return table
 
-    def expand(self, matrix: np.ndarray) -> np.ndarray:
-        """A matrix over the directions, as one over the coordinates."""
-        return matrix[self.index][:, self.index]
+    def changes(self, theta: np.ndarray, forms: np.ndarray) -> np.ndarray:
+        """(design coordinate, any): a combination of the levels' coefficients, given the same one of the forms."""
+        return self.directions @ (self.table(theta) @ forms.T)
+
+    def pulled(self, sums: np.ndarray, forms: np.ndarray) -> np.ndarray:
+        """The transpose of `changes`: from (any, design coordinate) to theta."""
+        return ((sums @ self.directions).T @ forms)[self.index, self.kinds]
+
+    def loadings(self, form: np.ndarray, some: np.ndarray) -> np.ndarray:
+        """`changes` for one combination, as a matrix over some of the coordinates."""
+        return self.directions[:, self.index[some]] * form[self.kinds[some]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class _Piece:
     """Coordinates with independent normal priors. `penalties` are (count, coordinate), and `smoothing` (3, count)."""
 
     index: np.ndarray
-    shapes: np.ndarray
+    kinds: np.ndarray
     owners: np.ndarray
     fixed: np.ndarray
     penalties: np.ndarray
@@ -70,9 +81,9 @@ class _Piece:
 def separate(prior: Shrinkage, design: DesignMatrix, grid: Grid) -> Coordinates:
     """Nothing is pooled: each level has the design's own coordinates and prior."""
     every = np.arange(design.size)
-    pieces = [_own(prior, design, every, shape) for shape in np.eye(len(grid))]
+    pieces = [_own(prior, design, every, level) for level in range(len(grid))]
     sources = np.arange(len(grid) * len(pieces[0].penalties)).reshape(len(grid), -1)
-    return _joined(prior, np.eye(design.size), pieces, sources)
+    return _joined(prior, np.eye(design.size), np.eye(len(grid)), pieces, sources)
 
 
 def pooled(
@@ -86,30 +97,33 @@ def pooled(
     constant = _constant(design, gram, flat)
     # The constant is free at every level, so it takes the place of one flat coordinate.
     replaced = np.abs(constant).argsort()[size - constant.any() :]
-    pieces = [_own(prior, design, np.setdiff1d(np.arange(size), replaced), np.ones(count))]
+    pieces = [_own(prior, design, np.setdiff1d(np.arange(size), replaced), 0)]
     pieces += [
-        _fixed(np.full(count, size), np.eye(count), np.full(count, owner), np.zeros(count)) for owner in replaced
+        _fixed(np.full(count, size), 1 + np.arange(count), np.full(count, owner), np.zeros(count)) for owner in replaced
     ]
-    directions, cut = [np.eye(size), constant[:, None]], False
+    directions, forms, cut = [np.eye(size), constant[:, None]], [np.ones((count, 1)), np.eye(count)], False
     if pools is not None:
         chosen = [np.flatnonzero(pools == pool) for pool in np.unique(pools[pools >= 0])]
         terms = [_Term.of(some, penalties.sum(axis=0), prior.fixed[:size], gram, constant) for some in chosen]
         directions += [term.directions for term in terms]
-        departures, cut = _departures(terms, size + 1, grid, error_sd, rows)
+        shapes, informations = zip(*_part_shapes(grid), strict=True)
+        forms += shapes
+        departures, cut = _departures(terms, size + 1, count + 1, informations, error_sd, rows)
         pieces += departures
-    return _joined(prior, np.hstack(directions), pieces, np.arange(len(penalties))[None], cut)
+    return _joined(prior, np.hstack(directions), np.hstack(forms), pieces, np.arange(len(penalties))[None], cut)
 
 
-def _own(prior: Shrinkage, design: DesignMatrix, chosen: np.ndarray, shape: np.ndarray) -> _Piece:
-    """The design's own coordinates and prior, times one shape."""
+def _own(prior: Shrinkage, design: DesignMatrix, chosen: np.ndarray, form: int) -> _Piece:
+    """The design's own coordinates and prior, times one form."""
     dense = ~design.on_groups
     smoothing = np.array([prior.power, prior.rate, prior.cauchy_scale])[:, dense]
-    shapes = np.repeat(shape[:, None], len(chosen), axis=1)
-    return _Piece(chosen, shapes, chosen, prior.fixed[chosen], prior.penalties[dense][:, chosen], smoothing)
+    return _Piece(
+        chosen, np.full(len(chosen), form), chosen, prior.fixed[chosen], prior.penalties[dense][:, chosen], smoothing
+    )
 
 
-def _fixed(index: np.ndarray, shapes: np.ndarray, owners: np.ndarray, precisions: np.ndarray) -> _Piece:
-    return _Piece(index, shapes, owners, precisions, np.empty((0, len(index))), np.empty((3, 0)))
+def _fixed(index: np.ndarray, kinds: np.ndarray, owners: np.ndarray, precisions: np.ndarray) -> _Piece:
+    return _Piece(index, kinds, owners, precisions, np.empty((0, len(index))), np.empty((3, 0)))
 
 
 def _constant(design: DesignMatrix, gram: np.ndarray, flat: np.ndarray) -> np.ndarray:
@@ -185,34 +199,38 @@ def error_sd_of(grid: Grid) -> float:
     return float(np.diff(np.interp(ends, grid.scores, grid.errors))[0] / (ends[1] - ends[0]))
 
 
-def _departures(terms: list[_Term], first: int, grid: Grid, error_sd: float, rows: float) -> tuple[list[_Piece], bool]:
+def _departures(
+    terms: list[_Term], first: int, first_form: int, informations: tuple[np.ndarray, ...], error_sd: float, rows: float
+) -> tuple[list[_Piece], bool]:
     """A piece, with a delta of its own, for each term and part. Also whether the limit on size cut any."""
-    parts = _part_shapes(grid)
-    weights = [[rows * np.outer(term.variances, information) for _, information in parts] for term in terms]
+    weights = [[rows * np.outer(term.variances, information) for information in informations] for term in terms]
     ranked = -np.sort(-np.concatenate([np.zeros(1), *(some.ravel() for term in weights for some in term)]))
     least = max(_VISIBLE, ranked[min(_MOST_DEPARTURES + first, len(ranked) - 1)] * (1 + 1e-6))
-    pieces = []
+    starts, pieces = np.cumsum([first_form, *map(len, informations[:-1])]), []
+    smoothing = np.array([[1.0], [0.0], [_CAUCHY_SCALE * error_sd]])
     for term, some in zip(terms, weights, strict=True):
-        for (shapes, _), weight in zip(parts, some, strict=True):
+        for start, weight in zip(starts, some, strict=True):
             used, shape = np.nonzero(weight > least)
             if len(used):
-                smoothing, penalty = (
-                    np.array([[1.0], [0.0], [_CAUCHY_SCALE * error_sd]]),
-                    1 / term.variances[None, used],
-                )
+                penalty = 1 / term.variances[None, used]
                 pieces.append(
-                    _Piece(first + used, shapes[:, shape], term.owners[used], term.fixed[used], penalty, smoothing)
+                    _Piece(first + used, start + shape, term.owners[used], term.fixed[used], penalty, smoothing)
                 )
         first += len(term.variances)
     return pieces, least > _PLAINLY_VISIBLE
 
 
 def _joined(
-    own: Shrinkage, directions: np.ndarray, pieces: list[_Piece], sources: np.ndarray, cut: bool = False
+    own: Shrinkage,
+    directions: np.ndarray,
+    forms: np.ndarray,
+    pieces: list[_Piece],
+    sources: np.ndarray,
+    cut: bool = False,
 ) -> Coordinates:
-    index, shapes, owners, fixed, smoothing = (
+    index, kinds, owners, fixed, smoothing = (
         np.concatenate([getattr(piece, name) for piece in pieces], axis=-1)
-        for name in ("index", "shapes", "owners", "fixed", "smoothing")
+        for name in ("index", "kinds", "owners", "fixed", "smoothing")
     )
     penalties, row, column = np.zeros((smoothing.shape[1], len(index))), 0, 0
     for piece in pieces:
@@ -220,4 +238,7 @@ def _joined(
         row, column = row + len(piece.penalties), column + len(piece.index)
     prior = Shrinkage(penalties, fixed, np.zeros(len(index)), *smoothing)
     prior = replace(prior, choices=own.choices and own.choices.take(owners))
-    return Coordinates(own.mean[: len(directions)], directions, index, shapes, owners, prior, sources, cut)
+    (used, index), (shaped, kinds) = (np.unique(cells, return_inverse=True) for cells in (index, kinds))
+    return Coordinates(
+        own.mean[: len(directions)], directions[:, used], index, forms[:, shaped], kinds, owners, prior, sources, cut
+    )

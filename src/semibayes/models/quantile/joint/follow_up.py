@@ -23,7 +23,7 @@ def follow_up(at: Indicators, highest: float) -> FollowUp | None:
         return some.grams(followed.astype(float)), some.grams(lost)
 
     basis = design.basis[:, problem.prior.precision(np.zeros(len(problem.prior.power))) == 0]
-    followed, lost = (basis.T @ raw @ basis for raw in summed(len(design), grams))
+    followed, lost = (basis.T @ raw @ basis for raw in summed(design.rows, grams))
     total, blind = basis.T @ design.gram @ basis, []
     for seen, missed in zip(followed, lost, strict=True):
         sizes, directions = eigh(seen, total) if len(total) else (np.empty(0), total)
@@ -40,4 +40,4 @@ def follow_up(at: Indicators, highest: float) -> FollowUp | None:
             hidden |= touched @ (levels[:, None] == np.arange(len(blind)))
         return (problem.mass[rows] @ hidden,)
 
-    return FollowUp(1, highest, summed(len(design), unseen)[0] / problem.mass.sum(), stacked, levels)
+    return FollowUp(1, highest, summed(design.rows, unseen)[0] / problem.mass.sum(), stacked, levels)

@@ -45,6 +45,10 @@ class Grid:
         slopes = np.diff(self.errors)[[0, -1]] / np.diff(self.scores)[[0, -1]]
         return np.interp(inside, self.scores, self.errors) + (scores - inside) * np.where(scores < inside, *slopes)
 
+    def nearest(self, *taus: float) -> np.ndarray:
+        """The positions of the levels nearest to these, each once."""
+        return np.unique(np.abs(np.subtract.outer(taus, self.levels)).round(12).argmin(axis=1))
+
     def __len__(self) -> int:
         return len(self.levels)
 

@@ -5,30 +5,32 @@ from functools import cached_property
 
 import numpy as np
 
-from semibayes.inference.convex import minimise
 from semibayes.inference.newton import Step
 from semibayes.linalg.groups import block_products
-from semibayes.linalg.precision import Curvature, Precision
+from semibayes.linalg.kronecker import Kronecker, SplitPrecision
+from semibayes.linalg.roots import covariance_root
 from semibayes.models.quantile.joint.clusters import Exchangeable
 from semibayes.models.quantile.joint.coordinates import Coordinates
-from semibayes.models.quantile.joint.densities import MOST_ENTRIES, stretches
+from semibayes.models.quantile.joint.densities import MOST_ENTRIES, Stretches, stretches
 from semibayes.models.quantile.joint.groups import GroupEquations, location_first
 from semibayes.models.quantile.joint.indicators import Blur, Indicators, summed
 from semibayes.models.quantile.joint.levels import Grid
-from semibayes.models.quantile.joint.moments import Weighting
+from semibayes.models.quantile.joint.moments import Instruments, Moments, Weighting
+from semibayes.models.quantile.joint.search import Search
 from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 
-_BLUR_STEPS = (1, 2, 4)  # before these the blur is taken from the posterior; then it stays, so that all can settle
+_BLUR_POINTS = (2, 3, 5)  # at these the blur is taken from the posterior; then it stays, so that all can settle
 _FEWEST_POINTS, _MOST_POINTS = 3, 10  # at which the equations are linearised
 _NEAR_GAIN = 0.05  # for each degree of freedom: the posterior's mean is so near that the linearisation will do
-_CORRECTED_GAIN, _MOST_PASSES = 0.05, 12  # a correction ends at that share of its step's gain, or after so many passes
+_CORRECTED_GAIN = 0.05  # a correction ends at that share of its step's gain
+_LEAST_GAIN = 0.3  # for each degree of freedom: a shorter step is corrected no more closely
 # Where the density is steep, as beside a point mass, no linearisation holds and the check loss itself is minimised.
 _STEEP_MASS = 0.05  # the share of rows in point masses from which that is so from the start
 _TRIAL_POINTS, _CIRCLING = 6, 10.0  # otherwise it is so if, at this point, the mean is still so far away
 _STEEP_GAIN = 0.02  # for each degree of freedom: where that search ends
-_FAINT = 1e-3  # of the prior: enough to choose among coordinates that give the same quantiles
-_PROXIMAL = 0.1  # of the loss's curvature, holds a correction back where no rows would, as beyond a far level
+_SLIGHT = 1e-3  # of the prior: enough to choose among coordinates that give the same quantiles
+_FAINT = (0.1, 0.4)  # of a coordinate's prior, as in `Kronecker`: intervals then change by about 1%
 _SETTLED_GAIN = 1e-3  # for each degree of freedom: a step of a thirtieth of an SD
 _SETTLED_SMOOTHING = 0.1
 _MASS_OFFSET = 2.5  # SDs of its blur: a mass is blurred outwards only, so that no quantile clear of it is moved
@@ -44,19 +46,30 @@ class _Point:
 
 
 class JointLikelihood:
-    """With `apart`, each level's equations are weighted as if they were the only ones."""
+    """With `apart`, each level's equations are weighted as if they were the only ones.
+
+    With `split`, the coordinates on which the data hardly bear are left out of the dense algebra.
+    """
 
     def __init__(
-        self, problem: Problem, pilot: Pilot, grid: Grid, coordinates: Coordinates, apart: bool, parallel: bool
+        self,
+        problem: Problem,
+        pilot: Pilot,
+        grid: Grid,
+        coordinates: Coordinates,
+        apart: bool,
+        parallel: bool,
+        split: bool,
     ) -> None:
         design = problem.design
         self.problem, self.pilot, self.grid, self.coordinates, self.apart = problem, pilot, grid, coordinates, apart
+        self._faint = _FAINT if split else (0.0, 0.0)
         whiten = np.linalg.inv(np.linalg.cholesky(grid.bridge))
         efficient = location_first(whiten, grid.densities)
         #: A row's score for a shift of all its quantiles, with unit variance, and its derivative in the error.
         self.locator, self.slope = efficient[0], float(efficient[0] @ grid.densities)
-        #: The combination of the shapes that such a shift is seen by.
-        self.location = (self.locator * grid.densities / self.slope) @ coordinates.shapes
+        #: The combination of the forms that such a shift is seen by.
+        self.location = (self.locator * grid.densities / self.slope) @ coordinates.forms
         self.groups = GroupEquations(problem, pilot, self.slope) if design.groups else None
         dense = design.without_groups()
         self.gram = dense.curvature(None if problem.weights is None else problem.mass**2).dense
@@ -68,39 +81,27 @@ class JointLikelihood:
             self.contrasts = np.diag(grid.bridge.diagonal() ** -0.5)
         self._totals = dense.transpose_times(problem.mass)
         self.jacobian = dense.curvature(problem.mass / pilot.scales).dense
+        self._search = Search(pilot, grid, coordinates, self.jacobian, self.contrasts, apart)
         #: Whether the rows' densities are checked against the pilot's, which `parallel` quantiles take for granted.
         self.checked = not (parallel or self.groups) and problem.observed is None
         self.checked &= len(grid) * design.size**2 <= MOST_ENTRIES
         #: What clusters leave of the weight that the location's equations would have, were the rows independent.
         self.discount = np.eye(design.size)
-        self.stretches: np.ndarray | None = None
+        self.stretches: Stretches | None = None
         #: From the last point of linearisation to the mean: in squared SDs, for each degree of freedom.
-        self.distance, self._final = np.inf, False
+        self.distance = np.inf
+        self._points, self._fresh, self._final = 1, True, False
 
     def begin(self, prior_precision: np.ndarray) -> np.ndarray:
         """Start at the coordinates that come nearest to the pilot's quantiles, and return them."""
-        problem, pilot, grid, coordinates = self.problem, self.pilot, self.grid, self.coordinates
-        design, directions = problem.design.without_groups(), coordinates.directions
-        # Each level's check loss is weighted by its information, and by the normal scores that it stands for.
-        spans = 1.0 if self.apart else np.gradient(grid.scores)[:, None] / 2
-        self._loss_shapes = coordinates.shapes * (grid.densities / grid.bridge.diagonal())[:, None] * spans
-        self._loss_shapes *= np.mean(1 / pilot.scales)
-        across = (self._loss_shapes.T * grid.densities) @ coordinates.shapes
-        self._loss_curvature = coordinates.expand(directions.T @ self.jacobian @ directions) * across
-        totals = self.jacobian @ (pilot.location.mean[: design.size] - coordinates.offset)
-        totals = totals + np.outer(np.interp(grid.levels, pilot.spread.levels, pilot.spread.errors), self._totals)
-        if (far := problem.response - problem.ties.tamed(problem.response)).any():  # which the pilot left out
-            shifts = np.quantile(far, grid.levels, weights=problem.mass, method="inverted_cdf")
-            totals += np.outer(shifts, design.transpose_times(problem.mass / pilot.scales))
-        totals = (totals @ directions)[:, coordinates.index] * self._loss_shapes
-        ridge = prior_precision / 100 + 1e-10 * self._loss_curvature.diagonal()
-        theta = Precision(Curvature.of(self._loss_curvature), ridge).solve(grid.densities @ totals)
+        problem, pilot, grid, design = self.problem, self.pilot, self.grid, self.problem.design
+        theta = self._search.start(problem, prior_precision)
         none = np.broadcast_to(0.0, len(design))
         response = problem.response
         if problem.ties.sides.any():
             response = response + _MASS_OFFSET * problem.ties.sides * pilot.mass_sds
-        factors = np.ones(len(grid)) if self.groups else grid.bridge.diagonal() / grid.densities**2
-        blur = self._with_masses(Blur(pilot.location.variances, factors / factors[grid.middle], none))
+        # Blurred as if it stood alone, a far level of a heavy tail would reach the bulk of the rows.
+        blur = self._with_masses(Blur(pilot.location.variances, np.ones(len(grid)), none))
         at = Indicators(problem, response, grid.levels, blur, np.empty(0), pilot.location.mean[design.size :])
         self._point, self._mean, self._score = self._evaluate(at, theta), theta, prior_precision * theta
         self._steep = np.count_nonzero(problem.ties.sides) > _STEEP_MASS * len(design)
@@ -111,35 +112,38 @@ class JointLikelihood:
     def at(self) -> Indicators:
         return self._point.at
 
-    def derivatives(self, index: int) -> tuple[np.ndarray, Curvature]:
-        if not self._final:
-            if index in _BLUR_STEPS:
-                self._point = self._evaluate(replace(self.at, blur=self._blur()), self._point.theta)
-            self._final = index + 1 >= _MOST_POINTS or (index + 1 >= _FEWEST_POINTS and self.distance < _NEAR_GAIN)
+    def derivatives(self, index: int) -> tuple[np.ndarray, Kronecker]:
+        if self._fresh:
+            self._fresh, near = False, self._points >= _FEWEST_POINTS and self.distance < _NEAR_GAIN
+            self._final = near or self._points >= _MOST_POINTS
             if index and (self.problem.observed is not None or self.exchangeable):
                 self._weigh()
             sums = self._point.sums
             if self._final and self.checked:
                 self.stretches = stretches(self.at, self.pilot, self.grid, self.jacobian)
-                sums = self.contrasts @ np.einsum("kij,kj->ki", self.stretches, np.linalg.solve(self.contrasts, sums))
+                sums = self.contrasts @ self.stretches.times(np.linalg.solve(self.contrasts, sums))
             if not self._steep:
-                self._score = self.weighting.score(sums) - self.weighting.information @ (self._mean - self._point.theta)
-        return self._score, Curvature.of(self.weighting.information)
+                away = self._mean - self._point.theta
+                self._score = self.weighting.score(sums) - self.weighting.information.times(away)
+        return self._score, self.weighting.information
 
     def advance(self, step: Step) -> np.ndarray:
-        self._precision, information = step.precision, self.weighting.information
-        if self._final:
-            self._score = self._score - information @ step.direction
+        assert isinstance(step.precision, SplitPrecision)
+        self.precision, information = step.precision, self.weighting.information
+        # The first step only shows the deltas their sizes, so the rows need not see where it leads.
+        if self._final or not (step.index or self._steep):
+            self._score = self._score - information.times(step.direction)
             return step.direction
-        self._steep |= step.index >= _TRIAL_POINTS and self.distance > _CIRCLING
-        self._correct(step)
+        self._steep |= self._points > _TRIAL_POINTS and self.distance > _CIRCLING
+        self._points, self._fresh, stride = self._points + 1, True, step.mean + step.direction - self._point.theta
+        self._move(step, stride)
         self._mean = self._point.theta
         if self._steep:  # several thetas give the same quantiles, and the prior must choose among them
-            faint = Precision(Curvature.of(information), _FAINT * step.prior_precision)
-            self._mean = faint.solve(information @ self._point.theta)
+            slight = _SLIGHT * step.prior_precision
+            self._mean = self._mean - information.factorised(slight).solve(slight * self._mean)
         self._score, move = step.prior_precision * self._mean, self._mean - step.mean
-        away = move if self._steep else step.direction
-        self.distance = away @ information @ away / max(step.edf, 1)
+        away = move if self._steep else stride
+        self.distance = away @ information.times(away) / max(step.edf, 1)
         return move
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
@@ -147,93 +151,84 @@ class JointLikelihood:
         return small and self._final
 
     @cached_property
-    def instruments(self) -> np.ndarray:
-        """(level, design coordinate, theta): theta's score for each unit of a level's sums, once it is solved."""
-        instruments = self.weighting.instruments(self.contrasts)
-        return instruments if self.stretches is None else self.stretches.swapaxes(1, 2) @ instruments
+    def instruments(self) -> Instruments:
+        """Of the dense coordinates, once they are solved."""
+        instruments = self.weighting.instruments(self.contrasts, self.precision.dense)
+        return instruments if self.stretches is None else self.stretches.of(instruments)
+
+    @cached_property
+    def whitened(self) -> Instruments:
+        """Likewise, for sums that are independent across the design's coordinates."""
+        return self.instruments.times(covariance_root(self.groups.covariance if self.groups else self.gram))
 
     def effects(self, theta: np.ndarray) -> np.ndarray:
         """The groups' effects that go with these coordinates."""
         point = self._point
         if not self.groups:
             return point.at.effects
-        change = self.coordinates.loadings(self.location) @ (theta - point.theta)
+        change = self.coordinates.changes(theta - point.theta, self.location)
         return point.at.effects + self.groups.step(point.group_residuals, change)
 
-    def _correct(self, step: Step) -> None:
-        """Move to where the equations take the values that the step foresaw for them, as far as the prior allows.
+    def _move(self, step: Step, stride: np.ndarray) -> None:
+        """To the next point of linearisation, which lies about a `stride` from the last."""
+        start, information = self._point, self.weighting.information
+        aim = start.theta if self._steep else start.theta + stride
+        effects, blur = self.effects(aim), self._blur() if self._points in _BLUR_POINTS else start.at.blur
 
-        Where the rows' densities are not the pilot's, plain steps can circle for ever. This is the minimum of a
-        weighted sum of check losses, which is convex. Where the density is steep, the aim is that minimum itself.
-        """
-        coordinates, start, curvature = self.coordinates, self._point, self._loss_curvature
-        aim, shapes = step.mean + step.direction, np.linalg.solve(self.contrasts.T, self._loss_shapes)
-        # In a direction that no row informs, both are rounding errors, of either sign.
-        own, known = (np.maximum(d, 1e-14 * d.max()) for d in map(np.diagonal, (curvature, self.weighting.information)))
-        stiffness = step.prior_precision * own / np.maximum(known, 1e-300)
+        def sums_at(theta: np.ndarray) -> np.ndarray:
+            moved = 0.0
+            if self.groups:
+                moved = self.groups.elimination.regression @ self.coordinates.changes(theta - aim, self.location)
+            self._point = self._evaluate(replace(start.at, blur=blur, effects=effects - moved), theta)
+            return self._point.sums
 
-        def force(sums: np.ndarray) -> np.ndarray:
-            return ((sums @ coordinates.directions)[:, coordinates.index] * shapes).sum(axis=0)
-
+        stiffness = self._search.stiffness(step.prior_precision, information)
         if self._steep:
-            aim = start.theta
-            tilt, tolerance = stiffness * aim, _STEEP_GAIN * step.edf
+            self._search.descend(sums_at, aim, stiffness, _STEEP_GAIN * step.edf)
         else:
-            tilt = force(start.sums - self.weighting.fall(aim - start.theta))
-            tolerance = _CORRECTED_GAIN * step.gain
-        effects, location = self.effects(aim), coordinates.loadings(self.location)
-
-        def descent(theta: np.ndarray) -> np.ndarray:
-            away = theta - aim
-            moved = self.groups.elimination.regression @ (location @ away) if self.groups else 0.0
-            self._point = self._evaluate(replace(start.at, effects=effects - moved), theta)
-            return force(self._point.sums) - tilt - stiffness * away - _PROXIMAL * (curvature @ away)
-
-        guess = Precision(Curvature.of(curvature), stiffness + 1e-10 * curvature.diagonal() + 1e-100)
-        minimise(descent, aim, guess, tolerance, _MOST_PASSES * (2 if self._steep else 1))
+            gain = max(step.gain, stride @ information.times(stride), _LEAST_GAIN * step.edf)
+            foreseen = start.sums - self.weighting.fall(stride)
+            self._search.correct(sums_at, aim, stride, foreseen, stiffness, _CORRECTED_GAIN * gain)
 
     def _evaluate(self, at: Indicators, theta: np.ndarray) -> _Point:
-        design, mass, levels = self.problem.design, self.problem.mass, self.grid.levels
-        at, located = (
-            replace(at, raw=design.basis @ self.coordinates.coefficients(theta)),
-            np.empty(len(design) if self.groups or self.exchangeable else 0),
-        )
-
-        def part(rows: slice) -> tuple[np.ndarray]:
-            below = at.below(rows)
-            if len(located):
-                located[rows] = levels @ self.locator - below @ self.locator
-            return (design.rows.take(rows).stepped_sums(below, mass[rows]),)
-
-        sums, residuals = np.outer(levels, self._totals) - summed(len(design), part)[0] @ design.basis, np.zeros(0)
+        design, levels = self.problem.design, self.grid.levels
+        coefficients = self.coordinates.offset[:, None] + self.coordinates.changes(theta, self.coordinates.forms)
+        at = replace(at, raw=design.basis @ coefficients)
+        below, combined = at.sums(self.locator if self.groups or self.exchangeable else np.empty(0))
+        located = levels @ self.locator - combined
+        sums, residuals = np.outer(levels, self._totals) - below @ design.basis, np.zeros(0)
         if self.groups:
             residuals = self.groups.residuals(located, at.effects)
             sums -= np.outer(self.grid.densities / self.slope, self.groups.absorbed_sums(residuals))
         return _Point(theta, at, self.contrasts @ sums, residuals, located)
 
     def _weigh(self) -> None:
-        grid, coordinates, every = self.grid, self.coordinates, np.arange(len(self.grid))
-        gains = (self.contrasts * grid.densities) @ coordinates.shapes
-        self.weighting = weighting = Weighting(coordinates, gains, self.gram.diagonal())
-        covariance = weighting.factorised(self.gram)
+        every = np.arange(len(self.grid))
         if self.problem.observed is not None:
-            for contrast, (jacobian, gram) in enumerate(zip(*self._at_risk(), strict=True)):
-                weighting.add(every[[contrast]], jacobian, covariance if self.apart else weighting.factorised(gram))
+            parts = [
+                (every[[contrast]], jacobian, self.gram if self.apart else gram)
+                for contrast, (jacobian, gram) in enumerate(zip(*self._at_risk(), strict=True))
+            ]
         elif self.groups:
             first = every if self.apart else every[:1]
-            weighting.add(first, self.jacobian - self.groups.absorbed, weighting.factorised(self.groups.covariance))
-            weighting.add(every[len(first) :], self.jacobian, weighting.factorised(self.gram / self.groups.kept))
+            parts = [
+                (first, self.jacobian - self.groups.absorbed, self.groups.covariance),
+                (every[len(first) :], self.jacobian, self.gram / self.groups.kept),
+            ]
         elif self.exchangeable:
-            correlation = self.exchangeable.correlation(self._point.located)
+            correlation, pairs = self.exchangeable.correlation(self._point.located), self.exchangeable.pairs
             # For normal errors, scores for the spread are correlated by the square of that, and the rest by less.
-            location, rest = (
-                weighting.factorised(self.gram + correlation**k * self.exchangeable.pairs) for k in (1, 2)
-            )
-            weighting.add(every[:1], self.jacobian, location)
-            weighting.add(every[1:], self.jacobian, rest)
-            self.discount = location.solve(self.gram).T
+            parts = [
+                (every[:1], self.jacobian, self.gram + correlation * pairs),
+                (every[1:], self.jacobian, self.gram + correlation**2 * pairs),
+            ]
         else:
-            weighting.add(every, self.jacobian, covariance)
+            parts = [(every, self.jacobian, self.gram)]
+        moments = [Moments.of(*part, self.gram.diagonal()) for part in parts if len(part[0])]
+        if self.exchangeable:
+            self.discount = moments[0].covariance.solve(self.gram).T
+        gains = (self.contrasts * self.grid.densities) @ self.coordinates.forms
+        self.weighting = Weighting(self.coordinates, gains, moments, self._faint)
 
     def _at_risk(self) -> tuple[np.ndarray, np.ndarray]:
         """Each contrast's H and G under censoring, from the rows that are still followed between its two levels."""
@@ -249,18 +244,17 @@ class JointLikelihood:
             some, mass = design.rows.take(rows), problem.mass[rows, None]
             return some.grams(followed * mass / self.pilot.scales[rows, None]), some.grams(followed * mass**2)
 
-        jacobians, grams = summed(len(design), part)
+        jacobians, grams = summed(design.rows, part)
         return design.basis.T @ jacobians @ design.basis, design.basis.T @ grams @ design.basis
 
     def _blur(self) -> Blur:
         """From the last posterior: each row's variance at the middle level, and its average growth at the others."""
-        design, coordinates, shapes = self.problem.design, self.coordinates, self.coordinates.shapes
+        design, coordinates, dense = self.problem.design, self.coordinates, self.precision.dense
         gram = self.groups.covariance if self.groups else self.gram
-        products = self._precision.covariance * coordinates.expand(
-            coordinates.directions.T @ gram @ coordinates.directions
-        )
+        directions, shapes = coordinates.directions[:, coordinates.index[dense]], coordinates.shapes[:, dense]
+        products = self.precision.covariance * (directions.T @ gram @ directions)
         totals = np.maximum(((shapes @ products) * shapes).sum(axis=1), 1e-300)
-        root = coordinates.loadings(shapes[self.grid.middle]) @ self._precision.root
+        root = (directions * shapes[self.grid.middle]) @ self.precision.root
         covariance, own = root @ root.T, np.broadcast_to(0.0, len(design))
         cross, blocks = np.empty(0), np.empty(0)
         if self.groups:

@@ -5,11 +5,10 @@ independent. Each contrast then has a covariance G, and moves with the coefficie
 """
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd
 
 import numpy as np
 
+from semibayes.linalg.kronecker import Kronecker
 from semibayes.linalg.precision import Curvature, Precision
 from semibayes.models.quantile.joint.coordinates import Coordinates
 
@@ -18,53 +17,64 @@ _RIDGE = 1e-10  # G is singular where a curve has no rows, and there H is too
 
 @dataclass(frozen=True)
 class Moments:
-    """Some of the contrasts. Contrast j's sums s give theta the score `(s @ instruments)[index] * gains[j]`.
-
-    They fall by `moved[:, index] @ (gains[j] * change)` when theta changes.
-    """
+    """Some contrasts that share G and H. Their information is a Kronecker product, however many they are."""
 
     contrasts: np.ndarray
-    moved: np.ndarray
-    instruments: np.ndarray
-    gains: np.ndarray
+    jacobian: np.ndarray
+    covariance: Precision
+
+    @classmethod
+    def of(cls, contrasts: np.ndarray, jacobian: np.ndarray, covariance: np.ndarray, sizes: np.ndarray) -> "Moments":
+        """`sizes` are the diagonal of a typical G."""
+        return cls(contrasts, jacobian, Precision(Curvature.of(covariance), _RIDGE * (sizes + 1e-6 * sizes.max())))
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """A unit of level k's sums gives coordinate i the score `shares[i, k] @ parts[i]`."""
+
+    shares: np.ndarray  # (coordinate, level, part)
+    parts: np.ndarray  # (coordinate, part, design coordinate)
+
+    def mixed(self, mixtures: np.ndarray) -> np.ndarray:
+        """(coordinate, mixture, design coordinate), for mixtures of the levels."""
+        return (mixtures @ self.shares) @ self.parts
+
+    def times(self, matrix: np.ndarray) -> "Instruments":
+        """For s, where the sums are `matrix @ s`."""
+        return Instruments(self.shares, np.tensordot(self.parts, matrix, 1))
 
 
 class Weighting:
-    """From the contrasts' sums to theta's score, and the `information` in that score. It is built up by `add`."""
+    """From the contrasts' sums to theta's score, and the `information` in that score."""
 
-    def __init__(self, coordinates: Coordinates, gains: np.ndarray, sizes: np.ndarray) -> None:
-        """`gains` are the contrasts of the shapes times the densities, and `sizes` the diagonal of a typical G."""
-        self._coordinates, self._gains, self._ridge = coordinates, gains, _RIDGE * (sizes + 1e-6 * sizes.max())
-        self._moments: list[Moments] = []
-        self.information = np.zeros((len(coordinates), len(coordinates)))
-
-    def factorised(self, covariance: np.ndarray) -> Precision:
-        return Precision(Curvature.of(covariance), self._ridge)
-
-    def add(self, contrasts: np.ndarray, jacobian: np.ndarray, covariance: Precision) -> None:
-        """Contrasts that share G and H. Their information is a Kronecker product, however many they are."""
-        moved, gains = jacobian @ self._coordinates.directions, self._gains[contrasts]
-        instruments = covariance.solve(moved)
-        self.information += self._coordinates.expand(moved.T @ instruments) * (gains.T @ gains)
-        self._moments.append(Moments(contrasts, moved, instruments, gains))
+    def __init__(
+        self, coordinates: Coordinates, gains: np.ndarray, moments: list[Moments], faint: tuple[float, float]
+    ) -> None:
+        """`gains` are the contrasts of the forms times the densities."""
+        self._coordinates, self._gains, self._moments = coordinates, gains, moments
+        roots = (m.covariance.root.T @ m.jacobian @ coordinates.directions for m in moments)
+        terms = tuple((root.T @ root, gains[m.contrasts]) for root, m in zip(roots, moments, strict=True))
+        self.information = Kronecker(terms, coordinates.index, coordinates.kinds, faint)
 
     def score(self, sums: np.ndarray) -> np.ndarray:
         """`sums` are (contrast, design coordinate)."""
-        parts = (
-            ((sums[m.contrasts] @ m.instruments)[:, self._coordinates.index] * m.gains).sum(axis=0)
-            for m in self._moments
-        )
-        return np.sum(list(parts), axis=0)
+        weighted = np.empty_like(sums)
+        for m in self._moments:
+            weighted[m.contrasts] = m.covariance.solve(sums[m.contrasts].T).T @ m.jacobian
+        return self._coordinates.pulled(weighted, self._gains)
 
     def fall(self, change: np.ndarray) -> np.ndarray:
         """(contrast, design coordinate): of the sums, to first order, for this change in theta."""
-        out = np.empty((len(self._gains), len(self._ridge)))
+        out = self._coordinates.changes(change, self._gains).T
         for m in self._moments:
-            for contrast, gains in zip(m.contrasts, m.gains, strict=True):
-                out[contrast] = m.moved @ np.bincount(self._coordinates.index, gains * change, m.moved.shape[1])
+            out[m.contrasts] = out[m.contrasts] @ m.jacobian.T
         return out
 
-    def instruments(self, contrasts: np.ndarray) -> np.ndarray:
-        """(level, design coordinate, theta): the score for each unit of a level's sums."""
-        parts = [(m.instruments[:, self._coordinates.index], contrasts[m.contrasts].T @ m.gains) for m in self._moments]
-        return reduce(iadd, (instruments * gains[:, None] for instruments, gains in parts))
+    def instruments(self, contrasts: np.ndarray, some: np.ndarray) -> Instruments:
+        """Of some of the coordinates."""
+        coordinates = self._coordinates
+        directions, gains = coordinates.directions[:, coordinates.index[some]], self._gains[:, coordinates.kinds[some]]
+        solved = np.array([m.covariance.solve(m.jacobian @ directions) for m in self._moments])
+        shares = np.array([contrasts[m.contrasts].T @ gains[m.contrasts] for m in self._moments])
+        return Instruments(shares.T.copy(), solved.transpose(2, 0, 1).copy())

@@ -15,6 +15,7 @@ from semibayes.inference.posterior import Convergence
 from semibayes.inference.priors import Shrinkage
 from semibayes.inference.process import DELTA_LEVELS, Chains, QuantileProcess, SharedEffects
 from semibayes.inference.selection import Selection
+from semibayes.linalg.covariance import Covariance
 from semibayes.linalg.roots import covariance_root
 from semibayes.linalg.workers import Workers
 from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of, pooled, separate
@@ -30,7 +31,7 @@ Pooling = Literal["none", "learnt", "full"]
 
 _MOST_STEPS = 60
 _MOST_SEPARATE = 3000  # coordinates, with no pooling: a larger design gets fewer levels
-_FIRST_DELTA = 0.3  # of a departure, as a share of its prior's scale
+_FIRST_DELTA, _FIRST_ERRORS = 0.3, 5.0  # of a departure, as a share of its prior's scale: at most so many over root n
 _TOO_FAR = 1.0  # for each degree of freedom: the equations were linearised a whole SD from the answer
 
 
@@ -55,25 +56,25 @@ def joint_posterior(
         coordinates = pooled(problem.prior, design, grid, pools if pooling == "learnt" else None, error_sd, pilot.rows)
     if sampling is not None:
         checked_draws(sampling, NormalSampler.draws, len(coordinates))
-    log_delta = np.log(_FIRST_DELTA * coordinates.prior.cauchy_scale)
+    # Beside a point mass the departures are large, and a search from small ones would stop short.
+    first = _FIRST_DELTA if problem.ties.sides.any() else min(_FIRST_DELTA, _FIRST_ERRORS / np.sqrt(pilot.rows))
+    log_delta = np.log(first * coordinates.prior.cauchy_scale)
     log_delta[coordinates.sources] = pilot.location.log_delta[~design.on_groups]
     prior = IntegratedShrinkage(coordinates.prior, log_delta)
-    likelihood = JointLikelihood(problem, pilot, grid, coordinates, pooling == "none", pooling == "full")
+    likelihood = JointLikelihood(
+        problem, pilot, grid, coordinates, pooling == "none", pooling == "full", sampling is None
+    )
     found = solve(likelihood, prior, likelihood.begin(prior.precision(prior.start)), prior.start, _MOST_STEPS)
 
-    unsure, working = prior.smoothing_uncertainty(found.precision), found.precision.covariance
-    mean, unadjusted, chains = found.mean, working + unsure @ unsure.T, None
-    meat, df = score_covariance(likelihood, working)
-    from_prior = working * np.sqrt(found.step.prior_precision)
-    bias = from_prior @ from_prior.T
-    noise = working - bias if meat is None else working @ meat @ working
-    covariance = unadjusted if meat is None else noise + bias + (unadjusted - working)
+    order = np.append(likelihood.precision.dense, likelihood.precision.faint)
+    unadjusted, covariance, noise, df = _covariances(likelihood, prior, found.step.prior_precision)
+    mean, chains = found.mean[order], None
     delta2 = np.exp(2 * prior.log_delta_quantiles(DELTA_LEVELS))
     if sampling is not None:
         run = _run(found, coordinates, prior, design.basis, sampling, seed, workers)
-        draws = _stretched(run.draws.coordinates, unadjusted, covariance)
+        draws = _stretched(run.draws.coordinates, unadjusted, covariance.dense)
         flat = draws.reshape(-1, len(mean))
-        mean, covariance = flat.mean(axis=0), np.atleast_2d(np.cov(flat.T))
+        mean, covariance = flat.mean(axis=0), replace(covariance, dense=np.atleast_2d(np.cov(flat.T)))
         delta2 = np.quantile(run.draws.delta2, DELTA_LEVELS, axis=(0, 1)).T
         convergence = Convergence(np.array([run.ess]), np.array([run.rhat]))
         chains = Chains(draws, np.moveaxis(run.draws.delta2[..., coordinates.sources], 2, 0), convergence)
@@ -82,12 +83,11 @@ def joint_posterior(
         errors=grid.errors,
         offset=design.basis @ coordinates.offset,
         directions=design.basis @ coordinates.directions,
-        index=coordinates.index,
-        shapes=coordinates.shapes,
+        index=coordinates.index[order],
+        shapes=coordinates.shapes[:, order],
         mean=mean,
         covariance=covariance,
-        # Beside a point mass the mean is not linear in the score.
-        noise=None if problem.ties.sides.any() else noise - blurred_away(likelihood, working),
+        noise=noise,
         delta2=delta2[coordinates.sources],
         edf=_edf(found, coordinates, design.size),
         t_df=df,
@@ -95,7 +95,7 @@ def joint_posterior(
         follow_up=follow_up(likelihood.at, highest),
     )
     if likelihood.groups:
-        process = _with_groups(process, likelihood, pilot, problem.prior)
+        process = _with_groups(process, order, likelihood, pilot, problem.prior)
     return process, prior.selection, _doubts(likelihood)
 
 
@@ -114,6 +114,23 @@ def _levels(problem: Problem, pooling: Pooling) -> tuple[np.ndarray, float]:
     return choose_levels(problem, _MOST_SEPARATE / problem.design.size if pooling == "none" else np.inf)
 
 
+def _covariances(
+    likelihood: JointLikelihood, prior: IntegratedShrinkage, prior_precision: np.ndarray
+) -> tuple[np.ndarray, Covariance, Covariance | None, float | None]:
+    """Theta's, before the sandwich and after it; that of its mean over samples; and the degrees of freedom, if few."""
+    precision = likelihood.precision
+    working, variances = precision.covariance, precision.variances[precision.faint]
+    unsure = precision.rough(prior.pushes(precision))[precision.dense]
+    from_prior = working * np.sqrt(prior_precision[precision.dense])
+    smoothing, bias = unsure @ unsure.T, from_prior @ from_prior.T
+    meat, df = score_covariance(likelihood, working)
+    sampled, noise = working - bias if meat is None else working @ meat @ working, None
+    if not likelihood.problem.ties.sides.any():  # beside a point mass the mean is not linear in the score
+        seen = variances * (1 - prior_precision[precision.faint] * variances)
+        noise = Covariance(sampled - blurred_away(likelihood, working), seen)
+    return working + smoothing, Covariance(sampled + bias + smoothing, variances), noise, df
+
+
 def _run(
     found: Solution,
     coordinates: Coordinates,
@@ -123,9 +140,10 @@ def _run(
     seed: int | None,
     workers: Workers,
 ) -> Run:
-    step, information, count = found.step, found.curvature.dense, len(coordinates.shapes)
+    step, every, count = found.step, np.arange(len(coordinates)), len(coordinates.forms)
+    information = found.curvature.block(every, every)
     pull = step.gradient + step.prior_precision * step.mean + information @ step.mean
-    watched = np.vstack([basis @ coordinates.loadings(coordinates.shapes[k]) for k in (0, count // 2, count - 1)])
+    watched = np.vstack([basis @ coordinates.loadings(coordinates.forms[k], every) for k in (0, count // 2, count - 1)])
     sampler = NormalSampler(information, pull, coordinates.prior, fitted)
     return run_chains([sampler], watched, len(coordinates), sampling, np.random.SeedSequence(seed), workers)[0]
 
@@ -151,7 +169,7 @@ def _edf(found: Solution, coordinates: Coordinates, size: int) -> np.ndarray:
 
 
 def _with_groups(
-    process: QuantileProcess, likelihood: JointLikelihood, pilot: Pilot, prior: Shrinkage
+    process: QuantileProcess, order: np.ndarray, likelihood: JointLikelihood, pilot: Pilot, prior: Shrinkage
 ) -> QuantileProcess:
     """The groups' variance is the pilot's, with the normal approximation to its logarithm."""
     design, groups, location = likelihood.problem.design, likelihood.groups, pilot.location
@@ -163,7 +181,8 @@ def _with_groups(
     delta2 = np.empty((len(process.delta2), len(design.penalties), len(DELTA_LEVELS)))
     delta2[:] = np.exp(2 * (location.log_delta[:, None] + sds[:, None] * ndtri(DELTA_LEVELS)))
     delta2[:, ~design.on_groups] = process.delta2
-    effects = SharedEffects(likelihood.effects(process.mean), groups.blocks, raw, likelihood.location)
+    shape = likelihood.location[likelihood.coordinates.kinds[order]]
+    effects = SharedEffects(likelihood.effects(process.mean[order.argsort()]), groups.blocks, raw, shape)
     return replace(process, delta2=delta2, groups=effects, spread=pilot.spread)
 
 

@@ -1,12 +1,14 @@
 """The covariance of theta's score, where it is not the one that weighted the equations."""
 
+from functools import reduce
+
 import numpy as np
 
 from semibayes.inference.robust import thinned
 from semibayes.inference.sandwich import cluster_leverages, cluster_sums, corrected_residuals, satterthwaite
 from semibayes.linalg.roots import covariance_root
 from semibayes.models.quantile.joint.densities import evident_share, squared_sizes
-from semibayes.models.quantile.joint.indicators import summed
+from semibayes.models.quantile.joint.indicators import Indicators, summed
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
 
 _OWN_INTERCEPT = 0.25  # a cluster that keeps less of its mean error has as good as an intercept of its own
@@ -33,61 +35,68 @@ def blurred_away(likelihood: JointLikelihood, covariance: np.ndarray) -> np.ndar
     rows = thinned(len(problem.design), _ROWS_FOR_BLUR)
     below, squares = np.maximum.accumulate(likelihood.at.below(rows), axis=1), problem.mass[rows] ** 2
     lost = np.triu((below.T * squares) @ (1 - below) / squares.sum())
-    half = covariance * (np.ptp(likelihood.coordinates.shapes, axis=0) > 0)
+    half = covariance * (np.ptp(likelihood.coordinates.shapes[:, likelihood.precision.dense], axis=0) > 0)
     return half.T @ _kronecker_meat(likelihood, lost + np.triu(lost, 1).T) @ half
 
 
 def _kronecker_meat(likelihood: JointLikelihood, across: np.ndarray) -> np.ndarray:
     """The score's covariance, if the rows' indicators have this one across the levels whatever their covariates."""
-    gram = likelihood.groups.covariance if likelihood.groups else likelihood.gram
-    root = covariance_root(gram).T @ np.tensordot(covariance_root(across).T, likelihood.instruments, 1)
-    root = root.reshape(-1, root.shape[-1])
-    return root.T @ root
+    root = likelihood.whitened.mixed(covariance_root(across).T)
+    root = root.reshape(len(root), -1)
+    return root @ root.T
 
 
 def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
     """A row's score depends on which two levels it lies between. So all that is needed is each such bin's G.
 
-    Weights may follow the errors, and under an approximate formula the covariates do.
+    Weights may follow the errors, and under an approximate formula the covariates do. A few wide bins show whether
+    the covariates do, before all are looked at.
     """
-    problem, design, grid = likelihood.problem, likelihood.problem.design, likelihood.grid
-    shares, share = np.diff(grid.levels, prepend=0, append=1), 0.0
+    problem, grid, share = likelihood.problem, likelihood.grid, 0.0
     weighted = problem.weights is not None and problem.observed is None and not likelihood.groups
-
-    def part(rows: slice) -> tuple[np.ndarray, np.ndarray | float]:
-        below = np.maximum.accumulate(likelihood.at.below(rows), axis=1)
-        weights = np.diff(below, prepend=0, append=1) * problem.mass[rows, None] ** 2
-        return weights.sum(axis=0), design.rows.take(rows).grams(weights) if likelihood.checked else 0.0
-
-    if weighted or likelihood.checked:
-        totals, raw = summed(len(design), part)
-        shares = totals / totals.sum() if weighted else shares
-    if likelihood.checked:
-        gaps = design.basis.T @ raw @ design.basis - (totals / totals.sum())[:, None, None] * likelihood.gram
-        location = likelihood.pilot.location
-        sizes = squared_sizes(gaps.cumsum(axis=0)[:-1], location.precision.covariance) / grid.bridge.diagonal()
-        noise = np.sum(problem.mass**4 * location.variances**2)
-        share = float(evident_share(np.average(sizes, weights=np.gradient(grid.levels)), noise))
     if not (likelihood.checked or weighted or likelihood.apart):
         return None
+    if likelihood.checked and _gaps(likelihood, grid.nearest(0.1, 0.3, 0.5, 0.7, 0.9))[1]:
+        gaps, share = _gaps(likelihood, np.arange(len(grid)))
+    shares = np.diff(grid.levels, prepend=0, append=1)
+    if weighted:
+        shares = summed(problem.design.rows, lambda rows: (_binned(likelihood.at, rows).sum(axis=0),))[0]
+        shares /= shares.sum()
     bins = grid.levels - np.triu(np.ones((len(shares), len(grid))))
     if not share:
         return _kronecker_meat(likelihood, bins.T * shares @ bins)
-    scores = np.tensordot(bins, likelihood.instruments, 1)
-    weighted_scores = (shares[:, None, None] * likelihood.gram + share * gaps) @ scores
-    return np.tensordot(scores, weighted_scores, ((0, 1), (0, 1)))
+    scores, basis = likelihood.instruments.mixed(bins).swapaxes(0, 1), problem.design.basis
+    grams = shares[:, None, None] * likelihood.gram + share * (basis.T @ gaps @ basis)
+    return reduce(np.add, (own @ gram @ own.T for own, gram in zip(scores, grams, strict=True)))
+
+
+def _binned(at: Indicators, rows: slice) -> np.ndarray:
+    """(row, bin): each row's squared mass, shared among the bins between the levels."""
+    below = np.maximum.accumulate(at.below(rows).T.copy())
+    return (np.diff(below, axis=0, prepend=0, append=1) * at.problem.mass[rows] ** 2).T
+
+
+def _gaps(likelihood: JointLikelihood, some: np.ndarray) -> tuple[np.ndarray, float]:
+    """The raw G of each bin between some levels, less its share of the whole. Also how much of that is evident."""
+    problem, design, at = likelihood.problem, likelihood.problem.design, likelihood.at.take(some)
+    (gaps,) = summed(design.rows, lambda rows: (design.rows.take(rows).grams(_binned(at, rows)),))
+    whole, location = gaps.sum(axis=0), likelihood.pilot.location
+    gaps -= gaps[:, :1, :1] / whole[0, 0] * whole  # column 0 is all ones
+    sizes = squared_sizes(gaps[:-1].cumsum(axis=0), design.basis @ location.precision.covariance @ design.basis.T)
+    size = np.average(sizes / (at.levels * (1 - at.levels)), weights=np.gradient(at.levels))
+    return gaps, float(evident_share(size, np.sum(problem.mass**4 * location.variances**2)))
 
 
 def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:
     problem, design, groups = likelihood.problem, likelihood.problem.design, likelihood.groups
-    location = likelihood.coordinates.loadings(likelihood.location)
+    location = likelihood.coordinates.loadings(likelihood.location, likelihood.precision.dense)
     weights = groups.weights if groups else likelihood.slope**2 * problem.mass / likelihood.pilot.scales**2
     hat = location @ covariance @ location.T @ likelihood.discount
     kept = 1 - cluster_leverages(design, weights, clusters, groups.elimination if groups else None, hat)[1]
     alone, crossed = kept < _OWN_INTERCEPT, bool(groups) and not design.groups.within(clusters)
     kept = np.where(alone, np.inf, kept**2)  # each mean as it would be had its cluster been left out, as in a jackknife
     grid, count = likelihood.grid, len(kept)
-    instruments = likelihood.instruments
+    instruments = likelihood.instruments.mixed(np.eye(len(grid))).transpose(1, 2, 0).copy()
     shift = np.tensordot(grid.densities / likelihood.slope, instruments, 1)  # of a unit location score
     meat, influences = np.zeros_like(covariance), np.empty((len(grid), count))
     order, ends = clusters.argsort(kind="stable"), np.append(0, np.bincount(clusters).cumsum())
