@@ -51,10 +51,11 @@ class Run:
     draws: Segment
     ess: float
     rhat: float
+    made: int  # by each chain, before any thinning
 
     @property
     def stuck(self) -> bool:
-        return self.ess < _STUCK * self.draws.delta2.shape[0] * self.draws.delta2.shape[1]
+        return self.ess < _STUCK * len(self.draws.delta2) * self.made
 
 
 def checked_draws(settings: Sampling, default: int, stored: int) -> int:
@@ -73,7 +74,7 @@ def run_chains(
     seed: np.random.SeedSequence,
     workers: Workers,
 ) -> list[Run]:
-    """Each sampler's chains, all equally long. A draw is kept as `stored` numbers.
+    """Each sampler's chains, run for as long as they need and thinned to one length. A draw is kept as `stored` numbers.
 
     Convergence is judged on delta^2, sigma, and `basis` times the first coordinates.
     """
@@ -93,39 +94,41 @@ def run_chains(
 
     def judge(index: int) -> Run:
         mine = kept[index * settings.chains : (index + 1) * settings.chains]
-        return _judged(Segment.joined([Segment.joined(parts) for parts in mine], np.stack), basis)
+        draws = Segment.joined([Segment.joined(parts) for parts in mine], np.stack)
+        return _judged(draws, basis, int(made.min()), int(made[index]))
 
-    made, more, longest = (
-        0,
-        first,
-        first if settings.draws else min(_LONGEST_EXTENSION * first, MOST_STORED // stored_a_draw),
-    )
-    while True:
-        workers.begin("Sampling further" if made else "Sampling", len(chains) * (warmup + more))
-        workers.map(advance, range(len(chains)), [warmup] * len(chains), [more] * len(chains))
-        runs, made, warmup = workers.map(judge, range(len(samplers))), made + more, 0
-        moving = [run for run in runs if not (samplers[0].may_stick and run.stuck)]
-        shortfall = max((max(LEAST_ESS / run.ess, 1.5 * (not run.rhat <= MOST_RHAT)) for run in moving), default=0)
-        if shortfall <= 1 or made >= longest:
-            return runs
-        more = min(int(made * min(1.2 * shortfall - 1, 3)) + 1, longest - made)
+    def further(run: Run) -> int:
+        shortfall = max(LEAST_ESS / run.ess, 1.5 * (not run.rhat <= MOST_RHAT))
+        if shortfall <= 1 or (samplers[0].may_stick and run.stuck):
+            return 0
+        return max(min(int(run.made * min(1.2 * shortfall - 1, 3)) + 1, longest - run.made), 0)
+
+    longest = first if settings.draws else min(_LONGEST_EXTENSION * first, MOST_STORED // stored_a_draw)
+    made, more, runs = np.zeros(len(samplers), int), np.full(len(samplers), first), dict[int, Run]()
+    while more.any():
+        workers.begin("Sampling further" if runs else "Sampling", settings.chains * int((warmup + more).sum()))
+        workers.map(advance, range(len(chains)), [warmup] * len(chains), more.repeat(settings.chains).tolist())
+        shortest, made, warmup = made.min(), made + more, 0
+        changed = np.flatnonzero((more > 0) | (made.min() > shortest)).tolist()
+        runs |= zip(changed, workers.map(judge, changed), strict=True)
+        more = np.array([further(run) for run in runs.values()])
+    return list(runs.values())
 
 
 def equally_long(runs: Sequence[Run], basis: np.ndarray) -> list[Run]:
     """The longer ones are thinned to the length of the shortest, and judged again."""
-    lengths = [run.draws.delta2.shape[1] for run in runs]
+    length = min(run.draws.delta2.shape[1] for run in runs)
+    return [run if run.draws.delta2.shape[1] == length else _judged(run.draws, basis, length, run.made) for run in runs]
 
-    def thinned(draws: Segment, length: int) -> Run:
-        kept = np.arange(min(lengths)) * length // min(lengths)
+
+def _judged(draws: Segment, basis: np.ndarray, length: int, made: int) -> Run:
+    """Of that many draws from each chain, evenly spaced."""
+    if length < (count := draws.delta2.shape[1]):
+        kept = np.arange(length) * count // length
         sigma = None if draws.sigma is None else draws.sigma[:, kept]
-        return _judged(Segment(draws.coordinates[:, kept], draws.delta2[:, kept], sigma), basis)
-
-    return [run if n == min(lengths) else thinned(run.draws, n) for run, n in zip(runs, lengths, strict=True)]
-
-
-def _judged(draws: Segment, basis: np.ndarray) -> Run:
+        draws = Segment(draws.coordinates[:, kept], draws.delta2[:, kept], sigma)
     watched = [draws.coordinates[..., : basis.shape[1]] @ basis[basis.any(axis=1)].T, draws.delta2]
     ess, rhat = ess_and_rhat(
         np.concatenate(watched + ([] if draws.sigma is None else [draws.sigma[..., None]]), axis=2)
     )
-    return Run(draws, float(ess.min()), float(rhat.max()))
+    return Run(draws, float(ess.min()), float(rhat.max()), made)
