@@ -1,7 +1,5 @@
 """The `semibayes` command. Its modules import numerical libraries only inside commands, so that help is quick."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -15,6 +13,7 @@ import semibayes as sb
 from semibayes.cli.fits import mean, quantile
 from semibayes.cli.predict import predict
 from semibayes.cli.questions import check, compare, effects
+from semibayes.cli.startup import hasten
 from semibayes.cli.study import study
 from semibayes.cli.wording import in_options
 
@@ -59,8 +58,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit: 0 on success, 1 for a failure, 2 for bad input, 130 after Ctrl-C."""
-    gc.set_threshold(200_000)  # importing the libraries makes many objects and no garbage
-    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a fifth of a short run
+    hasten()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a finished fit
     with warnings.catch_warnings():

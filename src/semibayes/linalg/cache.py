@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching, config
+from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -73,9 +74,11 @@ class KernelCache(caching.NullCache):
         return folders, failure
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba's own method would first import all that compiling needs. Compiled code needs only the runtime.
+        rtsys.initialize(target_context)
         for folder in self._folders()[0]:
             try:
-                if (compiled := folder.load_overload(sig, target_context)) is not None:
+                if (compiled := folder._load_overload(sig, target_context)) is not None:
                     return compiled
             except (OSError, EOFError, pickle.UnpicklingError):  # unreadable, or cut short
                 with suppress(OSError):
