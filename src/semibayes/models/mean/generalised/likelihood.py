@@ -10,11 +10,11 @@ from semibayes.inference.newton import Step
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.precision import Curvature
 
+SETTLED = 0.01  # in log delta and in the log of the noise
 _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(5)
 _MASSES /= _MASSES.sum()
 _SAFE_MOVE = 1.0  # no curvature grows faster than exp(move), so a Newton step that moves no row further must gain
 _HALVINGS = 40
-_SETTLED = 0.01  # in log delta and in the log of the noise
 _SETTLED_FAMILY = 1e-3
 _SMALL_GAIN = 1e-3
 _NO_GAIN = 1e-6
@@ -53,6 +53,11 @@ class FamilyLikelihood:
         self._bernoulli, weights = model.bernoulli, model.rows.weights
         self._design_effect = float(weights @ weights) / len(weights)
 
+    @property
+    def near(self) -> bool:
+        """Whether the last step was whole, and short enough for its `curvature` to hold roughly."""
+        return self._furthest <= _SAFE_MOVE
+
     def average(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if self._sds is None:
             return function(self.predictor)
@@ -66,10 +71,11 @@ class FamilyLikelihood:
         if self._design_effect != 1:
             both *= rows.weights
         noise = self._noise(*both)
-        self._change = max(change / _SETTLED_FAMILY, abs(np.log(noise / self.noise)) / _SETTLED)
+        self._change = max(change / _SETTLED_FAMILY, abs(np.log(noise / self.noise)) / SETTLED)
         both /= noise
         self.noise, (self.scores, self.weights) = noise, both
-        return design.transpose_times(self.scores), design.curvature(self.weights)
+        self.curvature = design.curvature(self.weights)
+        return design.transpose_times(self.scores), self.curvature
 
     def advance(self, step: Step) -> np.ndarray:
         design = self.model.design
@@ -92,7 +98,7 @@ class FamilyLikelihood:
         # Along a direction that separates the responses, each step gains ever less but still moves its rows by about 1.
         self.unbounded = step.gain < _NO_GAIN and self._furthest > _SAFE_MOVE / 2
         steady = step.gain < _SMALL_GAIN and self._furthest < _SAFE_MOVE / 10
-        return self.unbounded or (steady and smoothing_change < _SETTLED and self._change < 1)
+        return self.unbounded or (steady and smoothing_change < SETTLED and self._change < 1)
 
     def _noise(self, scores: np.ndarray, weights: np.ndarray) -> float:
         if self._bernoulli:

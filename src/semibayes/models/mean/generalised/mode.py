@@ -9,6 +9,7 @@ from semibayes.inference.newton import solve
 from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.precision import Curvature
 from semibayes.models.mean.generalised.likelihood import FamilyLikelihood, Model
+from semibayes.models.mean.generalised.working import WorkingSmoothing
 from semibayes.models.mean.penalised import cluster_intercepts, shared_information
 
 WEAK_SD = 2.5  # of the change in the predictor that a separating term makes
@@ -59,7 +60,7 @@ def find_mode(model: Model, prior: Shrinkage, clusters: np.ndarray | None) -> Mo
 def _solve(model: Model, prior: Shrinkage, start: np.ndarray, log_delta: np.ndarray) -> tuple[Mode, np.ndarray]:
     """Also the direction of the last step."""
     likelihood = FamilyLikelihood(model, start)
-    found = solve(likelihood, prior, start, log_delta, _MOST_STEPS, search=True)
+    found = solve(likelihood, WorkingSmoothing(prior, likelihood), start, log_delta, _MOST_STEPS, search=True)
     settled = found.settled and not likelihood.unbounded
     found, selected = with_selection(likelihood, prior, found)
     curvature, ridge, none = likelihood.derivatives(0)[1], found.step.prior_precision, np.empty(0, bool)
