@@ -1,6 +1,7 @@
 """Curves whose knots and penalty follow how fast they bend, where a first fit shows that even ones will not do."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from semibayes.api.first_fit import FirstFit
 from semibayes.design import Sample, Spec
 from semibayes.inference.robust import thinned
 from semibayes.inference.roughness import Binned, local_edfs, roughness
+from semibayes.linalg.jit import doubles, kernel
 from semibayes.terms import CurveBlock, Values
 from semibayes.terms.base import Term
 from semibayes.terms.smooth import Smooth
@@ -34,7 +36,7 @@ def adapted(spec: Spec, sample: Sample, first: FirstFit, weights: np.ndarray) ->
     some = thinned(len(sample), _MOST_ROWS)
     values = {label: column[some] for label, column in values_of(sample.variables).items()}
     information, clusters = (None if part is None else part[some] for part in (first.information, sample.clusters))
-    rows = _Rows(values, first.residuals[some], information, weights[some], clusters)
+    rows = _Rows(values, first.residuals[some], information, doubles(weights[some]), clusters)
     splines = {
         term: _following(blocks[term.name], rows.binned(blocks[term.name], first.coefficients)) for term in terms
     }
@@ -52,41 +54,72 @@ class _Rows:
     def binned(self, block: CurveBlock, coefficients: np.ndarray) -> Binned:
         x, breaks = self.values[block.covariates[0]], block.splines[0].breaks
         series, count = max(len(block.levels), 1), _BINS * (len(breaks) - 1)
-        cells = np.minimum(np.interp(x, breaks, np.arange(len(breaks)) * _BINS).astype(np.intp), count - 1)
-        cells += count * self.values[block.by or ""] if block.levels else 0
-        errors, gains = self._standardised(cells // _BINS)
+        cells = block.splines[0].cells(x, count)
+        if block.levels:
+            cells += count * self.values[block.by or ""]
+        errors, gains = self._standardised(cells)
         if block.by is not None and not block.levels:
-            gains *= self.values[block.by] - block.by_centre
-        scores, information = self.weights * gains * errors, self.weights * gains**2
-
-        def sums(values: np.ndarray) -> np.ndarray:
-            return np.bincount(cells, values, series * count).reshape(series, count)
-
-        totals = np.maximum(sums(information), 1e-300)
-        variances = np.maximum(sums(information * self.weights), 1e-300) * np.mean(errors**2)
+            gains = gains * (self.values[block.by] - block.by_centre)
+        sums = np.zeros((5, series, count))
+        _bin_sums(cells, doubles(x), breaks[0], errors, gains, self.weights, sums.reshape(5, -1))
+        totals, variances = np.maximum(sums[:2], 1e-300)
+        variances *= errors @ errors / len(errors)
         if self.clusters is not None:
+            scores = self.weights * gains * errors
             together = np.bincount(
                 pd.factorize(self.clusters * np.int64(count * series) + cells // (4 * _BINS))[0], scores
             )
             variances *= max(together @ together / (scores @ scores + 1e-300), 1)
-        centres, fitted = sums(information * (x - breaks[0])) / totals, []
+        centres, fitted = sums[2] / totals, []
         for level, at in enumerate(centres):
             shape = block.shape_rows({block.covariates[0]: breaks[0] + at}, len(coefficients), level)
             fitted.append(shape.times(coefficients))
         precisions = np.where(totals > 1e-12 * totals.max(), totals / variances * totals, 0)
-        squares = sums(scores**2) * (precisions / totals) ** 2 * (self.information is not None)
-        return Binned(centres / np.ptp(breaks), np.array(fitted), sums(scores) / totals, precisions, squares)
+        squares = sums[4] * (precisions / totals) ** 2 * (self.information is not None)
+        return Binned(centres / (breaks[-1] - breaks[0]), np.array(fitted), sums[3] / totals, precisions, squares)
 
-    def _standardised(self, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _standardised(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Huber's pseudo-residuals, in units of the SD between each row's two knots. Also one over that SD."""
         if self.information is not None:
-            return self.residuals * np.sqrt(self.information), np.sqrt(self.information)
-        sizes = np.abs(self.residuals)
-        sizes = np.minimum(sizes, _FAR * sizes.mean())
-        means = (np.bincount(spans, sizes) + _PRIOR_ROWS * sizes.mean()) / (np.bincount(spans) + _PRIOR_ROWS)
+            return self._pearson
+        (sizes, usual), spans = self._sizes, cells // _BINS
+        means = (np.bincount(spans, sizes) + _PRIOR_ROWS * usual) / (np.bincount(spans) + _PRIOR_ROWS)
         gains = (np.sqrt(2 / np.pi) / means)[spans]
-        errors = np.clip(self.residuals * gains, -_CLIP, _CLIP)
-        return (errors - self.weights @ errors / self.weights.sum()) / np.mean(np.abs(errors) < _CLIP), gains
+        errors = (self.residuals * gains).clip(-_CLIP, _CLIP)
+        unclipped = np.count_nonzero(np.abs(errors) < _CLIP) / len(errors)
+        return (errors - self.weights @ errors / self.weights.sum()) / unclipped, gains
+
+    @cached_property
+    def _pearson(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.information is not None
+        return self.residuals * (gains := np.sqrt(self.information)), gains
+
+    @cached_property
+    def _sizes(self) -> tuple[np.ndarray, float]:
+        """Of the residuals, and their mean."""
+        sizes = np.abs(self.residuals)
+        return (sizes := np.minimum(sizes, _FAR * sizes.mean())), sizes.mean()
+
+
+@kernel
+def _bin_sums(
+    cells: np.ndarray,
+    x: np.ndarray,
+    origin: float,
+    errors: np.ndarray,
+    gains: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Of the information, that times the weight, that times x, the scores, and their squares."""
+    for row in range(len(cells)):
+        cell, gain = cells[row], weights[row] * gains[row]
+        information, score = gain * gains[row], gain * errors[row]
+        out[0, cell] += information
+        out[1, cell] += information * weights[row]
+        out[2, cell] += information * (x[row] - origin)
+        out[3, cell] += score
+        out[4, cell] += score * score
 
 
 def _following(block: CurveBlock, bins: Binned) -> Spline | None:

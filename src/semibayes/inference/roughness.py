@@ -32,13 +32,8 @@ class Binned:
 
     def misfit(self) -> bool:
         """Whether the residuals of any stretch, of 1, 2, 4... bins, lie to one side by more than chance."""
-        runs, span = np.array([self.residuals * self.precisions, self.precisions, self.squares]), 1
-        limit = _MISFIT**2 + 2 * np.log(len(self.x))
-        while span < runs.shape[2]:
-            if (runs[0] ** 2 > limit * np.maximum(runs[1], runs[2])).any():
-                return True
-            runs, span = runs[..., span:] + runs[..., :-span], 2 * span
-        return False
+        runs = np.array([self.residuals * self.precisions, self.precisions, self.squares])
+        return _strays(runs, _MISFIT**2 + 2 * math.log(len(self.x)))
 
 
 def roughness(bins: Binned, nodes: np.ndarray) -> np.ndarray | None:
@@ -56,10 +51,25 @@ def roughness(bins: Binned, nodes: np.ndarray) -> np.ndarray | None:
 
 def local_edfs(bins: Binned, nodes: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """The smoother's degrees of freedom in each bin, by Silverman's equivalent kernel."""
-    count, gaps = bins.x.shape[1] // (len(nodes) - 1), np.diff(nodes)
-    densities = bins.precisions.mean(axis=0).reshape(-1, count).sum(axis=1) / gaps
-    logs = logs[:-1, None] + np.outer(np.diff(logs), (np.arange(count) + 0.5) / count)
+    count, gaps = bins.x.shape[1] // (len(nodes) - 1), nodes[1:] - nodes[:-1]
+    densities = bins.precisions.reshape(len(bins.x), -1, count).sum(axis=(0, 2)) / (len(bins.x) * gaps)
+    logs = logs[:-1, None] + (logs[1:] - logs[:-1])[:, None] * np.arange(0.5, count) / count
     return (gaps[:, None] / count * (np.exp(logs) * densities[:, None]) ** 0.25).ravel() / np.sqrt(8)
+
+
+@kernel
+def _strays(runs: np.ndarray, limit: float) -> bool:
+    """`runs` has each stretch's score and two variances for it, and is overwritten with those of longer ones."""
+    count, span = runs.shape[2], 1
+    while span < count:
+        for series in range(runs.shape[1]):
+            for first in range(count):
+                if runs[0, series, first] ** 2 > limit * max(runs[1, series, first], runs[2, series, first]):
+                    return True
+                for part in range(3 if first + span < count else 0):
+                    runs[part, series, first] += runs[part, series, first + span]
+        count, span = count - span, 2 * span
+    return False
 
 
 @kernel

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from semibayes.linalg.jit import doubles, kernel
+from semibayes.linalg.jit import doubles, inline, kernel
 from semibayes.linalg.rows import RowMatrix
 from semibayes.linalg.simd import load, madd, splat, store
+from semibayes.linalg.workers import over_rows
 
 # Knots follow the data mostly and the range a little, so that sparse stretches still get some.
 _EVEN_SHARE = 0.3
@@ -49,6 +50,12 @@ class Spline:
     def wrapped(self, x: np.ndarray) -> np.ndarray:
         """Into one period, if it is cyclic."""
         return self.breaks[0] + (x - self.breaks[0]) % (self.breaks[-1] - self.breaks[0]) if self.cyclic else x
+
+    def cells(self, x: np.ndarray, count: int) -> np.ndarray:
+        """Which of `count` cells each x lies in or nearest to. Every interval between breaks has equally many."""
+        out, breaks = np.empty(len(x), np.intp), doubles(self.breaks)
+        over_rows(len(x), lambda at: _cells(doubles(x[at]), breaks, count, out[at]))
+        return out
 
     def fill(
         self,
@@ -114,28 +121,58 @@ class Spline:
 
         The first and last pieces are the straight continuations.
         """
-        intervals, degree = len(self.breaks) - 1, self.degree
-        left = (np.arange(intervals) + degree)[:, None]
-        origin, width = self._knots[left], self._knots[left + 1] - self._knots[left]
-        table = np.zeros((intervals + 2, max(degree, 1) + 1, 4 * self.runs))
-        inner = table[1:-1]
-        inner[:, 0, 0] = 1
-        for level in range(1, degree + 1):  # the Cox-de Boor recursion
-            low = self._knots[left + np.arange(1 - level, 1)]
-            span = self._knots[left + np.arange(1, level + 1)] - low
-            passed_up = inner[:, :, :level] * ((origin - low) / span)[:, None]
-            passed_up[:, 1:] += inner[:, :-1, :level] * (width / span)[:, None]
-            inner[:, :, :level] -= passed_up
-            inner[:, :, 1 : level + 1] += passed_up
-        table[0, :2] = inner[0, :2]
-        table[-1, 1] = np.arange(table.shape[1]) @ inner[-1]
-        table[-1, 0] = inner[-1].sum(axis=0) - table[-1, 1]
+        table = np.zeros((len(self.breaks) + 1, max(self.degree, 1) + 1, 4 * self.runs))
+        _cox_de_boor(self._knots, self.degree, table)
         return table
 
     @cached_property
     def _slopes(self) -> np.ndarray:
         table, widths = self._polynomials, np.pad(np.diff(self.breaks), 1, mode="edge")
         return table[:, 1:] * np.arange(1, table.shape[1])[:, None] / widths[:, None, None]
+
+
+@kernel
+def _cox_de_boor(knots: np.ndarray, degree: int, table: np.ndarray) -> None:
+    last, powers = len(table) - 1, table.shape[1]
+    for piece in range(1, last):
+        left = piece - 1 + degree
+        table[piece, 0, 0] = 1
+        for level in range(1, degree + 1):
+            for function in range(level - 1, -1, -1):
+                low, high = knots[left + function + 1 - level], knots[left + function + 1]
+                for power in range(level, -1, -1):
+                    passed_up = table[piece, power, function] * (knots[left] - low)
+                    if power:
+                        passed_up += table[piece, power - 1, function] * (knots[left + 1] - knots[left])
+                    table[piece, power, function] -= passed_up / (high - low)
+                    table[piece, power, function + 1] += passed_up / (high - low)
+    for function in range(degree + 1):
+        table[0, 0, function], table[0, 1, function] = table[1, 0, function], table[1, 1, function]
+        for power in range(powers):
+            table[last, 0, function] += (1 - power) * table[last - 1, power, function]
+            table[last, 1, function] += power * table[last - 1, power, function]
+
+
+@inline
+def _intervals(x: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    # Searching for all rows at once, one halving at a time, has no branch to mispredict and no chain of waits.
+    found = np.zeros(len(x), np.uint32)
+    remaining = len(breaks) - 1
+    while remaining > 1:
+        half = np.uint32(remaining >> 1)
+        for row in range(len(x)):
+            found[row] += half * np.uint32(x[row] >= breaks[found[row] + half])
+        remaining -= remaining >> 1
+    return found
+
+
+@kernel
+def _cells(x: np.ndarray, breaks: np.ndarray, count: int, out: np.ndarray) -> None:
+    found, each = _intervals(x, breaks), count / (len(breaks) - 1)
+    for row in range(len(x)):
+        interval = np.int64(found[row])
+        position = each * (interval + (x[row] - breaks[interval]) / (breaks[interval + 1] - breaks[interval]))
+        out[row] = int(min(position, count - 1)) if position > 0 else 0
 
 
 @kernel
@@ -151,15 +188,7 @@ def _evaluate(
 ) -> None:
     intervals = len(breaks) - 1
     powers, functions = table.shape[1:]
-    runs = functions // 4
-    # Searching for all rows at once, one halving at a time, has no branch to mispredict and no chain of waits.
-    found = np.zeros(len(x), np.uint32)
-    remaining = intervals
-    while remaining > 1:
-        half = np.uint32(remaining >> 1)
-        for row in range(len(x)):
-            found[row] += half * np.uint32(x[row] >= breaks[found[row] + half])
-        remaining -= remaining >> 1
+    runs, found = functions // 4, _intervals(x, breaks)
     each_factor, each_column = len(factor) > 1, len(first_column) > 1
     for row in range(len(x)):
         interval = np.int64(found[row])

@@ -45,11 +45,8 @@ class Support:
 
 
 def _places(splines: tuple[Spline, ...], points: list[np.ndarray]) -> list[np.ndarray]:
-    count, places = _CELLS[len(splines)], []
-    for spline, values in zip(splines, points, strict=True):
-        positions = np.interp(spline.wrapped(values), spline.breaks, np.linspace(0, count, len(spline.breaks)))
-        places.append(np.minimum(positions.astype(np.int32), count - 1))
-    return places
+    count = _CELLS[len(splines)]
+    return [spline.cells(spline.wrapped(values), count) for spline, values in zip(splines, points, strict=True)]
 
 
 def _between(cells: np.ndarray, axis: int) -> np.ndarray:
