@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from semibayes.linalg.groups import Groups
+from semibayes.linalg.groups import Groups, block_inverses, block_times
 from semibayes.linalg.matrix import DesignMatrix
 
 
@@ -21,7 +21,7 @@ def principal_axes(design: DesignMatrix, groups: Groups, errors: np.ndarray, wei
     mixed, squares = design.rows.transpose_times(weights * errors) @ basis, float(weights @ errors**2)
     gram = np.block([[basis.T @ design.rows.gram(weights) @ basis, mixed[:, None]], [mixed, squares]])
     cross = np.column_stack([groups.cross(design.rows, weights) @ basis, groups.transpose_times(weights * errors)])
-    blocks, cross, lower = groups.blocks(weights), cross.reshape(groups.count, count, -1), np.tril_indices(count)
+    blocks, lower = groups.blocks(weights), np.tril_indices(count)
 
     def root_of(theta: np.ndarray) -> np.ndarray:
         root = np.zeros((count, count))
@@ -32,15 +32,17 @@ def principal_axes(design: DesignMatrix, groups: Groups, errors: np.ndarray, wei
     def deviance(theta: np.ndarray) -> tuple[float, np.ndarray]:
         root = root_of(theta)
         half = (blocks.reshape(-1, count) @ root).reshape(blocks.shape)
-        inner = np.einsum("ji,gjk->gik", root, half) + np.eye(count)
-        inverse, pulls = np.linalg.inv(inner), root.T @ cross
-        solved = inverse @ pulls
-        reduced = gram - pulls.reshape(-1, len(gram)).T @ solved.reshape(-1, len(gram))
+        inner = half.transpose(0, 2, 1).reshape(-1, count) @ root
+        inverse, log_determinant = block_inverses(inner.reshape(blocks.shape) + np.eye(count))
+        pulls = block_times(np.broadcast_to(root.T, blocks.shape), cross)
+        solved = block_times(inverse, pulls)
+        reduced = gram - pulls.T @ solved
         change = np.append(-np.linalg.lstsq(reduced[:-1, :-1], reduced[:-1, -1])[0], 1)
         totals, effects, left = cross @ change, solved @ change, max(reduced[-1] @ change, 1e-12 * squares)
-        value = np.linalg.slogdet(inner)[1].sum() / 2 + len(errors) * np.log(left) / 2 - np.log(root.diagonal()).sum()
+        value = log_determinant / 2 + len(errors) * np.log(left) / 2 - np.log(root.diagonal()).sum()
         slope = np.tensordot(half, inverse, ((0, 2), (0, 1)))
-        slope -= len(errors) / left * (totals - np.einsum("gij,gj->gi", half, effects)).T @ effects
+        unexplained = (totals - block_times(half, effects)).reshape(-1, count)
+        slope -= len(errors) / left * unexplained.T @ effects.reshape(-1, count)
         np.fill_diagonal(slope, slope.diagonal() * root.diagonal() - 1)
         return value / groups.count, slope[lower] / groups.count
 

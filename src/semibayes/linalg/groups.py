@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from semibayes.linalg.jit import doubles, kernel
 from semibayes.linalg.rows import RowMatrix
 
 
@@ -98,16 +99,67 @@ NO_GROUPS = Groups(np.empty(0, np.int32), 0, ())
 
 def block_times(blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A block diagonal matrix, given as (group, column, column), times a vector or a matrix."""
-    stacked = right.reshape(*blocks.shape[:2], prod(right.shape[1:]))
-    return (blocks * stacked if blocks.shape[1] == 1 else blocks @ stacked).reshape(right.shape)
+    out = np.zeros((*blocks.shape[:2], prod(right.shape[1:])))
+    if out.size:
+        _block_times(doubles(blocks), doubles(right).reshape(out.shape), out)
+    return out.reshape(right.shape)
 
 
 def block_products(left: np.ndarray, right: np.ndarray, columns: int) -> np.ndarray:
     """The diagonal blocks of `left @ right.T`, where both have a row for each effect."""
     shape = len(left) // max(columns, 1), columns, left.shape[1]
-    return np.einsum("gip,gjp->gij", left.reshape(shape), right.reshape(shape))
+    out = np.empty((shape[0], columns, columns))
+    if out.size:
+        _block_products(doubles(left).reshape(shape), doubles(right).reshape(shape), out)
+    return out
+
+
+def block_inverses(blocks: np.ndarray) -> tuple[np.ndarray, float]:
+    """Of positive definite blocks, and the log determinant of them all. LAPACK's cost for each call would swamp them."""
+    out, pivots = np.array(blocks, float, order="C"), np.empty(blocks.shape[:2])
+    _invert(out, pivots)
+    return out, float(np.log(np.abs(pivots)).sum())
 
 
 def diagonal_blocks(values: np.ndarray, columns: int) -> np.ndarray:
     """diag(values), as blocks."""
-    return values.reshape(len(values) // max(columns, 1), columns, 1) * np.eye(columns)
+    out = np.zeros((len(values) // max(columns, 1), columns**2))
+    out[:, :: columns + 1] = values.reshape(len(out), columns)
+    return out.reshape(len(out), columns, columns)
+
+
+@kernel
+def _block_times(blocks: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    for group in range(len(blocks)):
+        for row in range(blocks.shape[1]):
+            for inner in range(blocks.shape[1]):
+                factor = blocks[group, row, inner]
+                for column in range(right.shape[2]):
+                    out[group, row, column] += factor * right[group, inner, column]
+
+
+@kernel
+def _block_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    for group in range(len(out)):
+        for row in range(out.shape[1]):
+            for column in range(out.shape[1]):
+                total = 0.0
+                for inner in range(left.shape[2]):
+                    total += left[group, row, inner] * right[group, column, inner]
+                out[group, row, column] = total
+
+
+@kernel
+def _invert(blocks: np.ndarray, pivots: np.ndarray) -> None:
+    """In place, by Gauss-Jordan elimination."""
+    size = blocks.shape[1]
+    for group in range(len(blocks)):
+        for at in range(size):
+            pivots[group, at], blocks[group, at, at] = blocks[group, at, at], 1.0
+            for column in range(size):
+                blocks[group, at, column] /= pivots[group, at]
+            for row in range(size):
+                if row != at:
+                    factor, blocks[group, row, at] = blocks[group, row, at], 0.0
+                    for column in range(size):
+                        blocks[group, row, column] -= factor * blocks[group, at, column]

@@ -112,6 +112,11 @@ def _labels(values: Any) -> list[str]:
 
 
 def _factor(name: str, codes: np.ndarray, values: np.ndarray, sort: bool = True) -> Factor:
+    if values.dtype.kind in "iu":  # their labels are all distinct and plain, and a grouping may have very many
+        order = values.argsort() if sort else np.arange(len(values))
+        return Factor(
+            np.append(order.argsort(), -1).astype(np.int32)[codes], tuple(map(str, values[order].tolist())), False
+        )
     _refuse_rounded(name, values)
     labels = _labels(values)
     levels = [label for label in dict.fromkeys(labels) if label.strip()]
