@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from semibayes.errors import InputError, listing, suggestion
 from semibayes.formula import Variable
@@ -42,7 +43,13 @@ class Sample:
 
     def detached(self) -> "Sample":
         """For a fit to keep: these may be views of the user's arrays. Call it after the peak in memory."""
-        return deepcopy(self) if self.positions is None else self
+        if self.positions is not None:
+            return self
+        columns = (*self.table.columns.values(), *self.variables.values())
+        labels = (self.table.index, *(column.levels for column in columns if isinstance(column, Factor)))
+        return deepcopy(
+            self, {id(same): same for same in labels if isinstance(same, tuple | pd.RangeIndex)}
+        )  # immutable
 
 
 def read_formula(text: str, data: Any, *reserved: str | None) -> Formula:
@@ -97,7 +104,7 @@ def training_sample(formula: Formula, data: Any, weights: str | None = None, clu
         observed=None if formula.event is None else events_of(formula.event, table) == 1,
         weights=row_weights,
         clusters=None if cluster is None else clusters_of(data, cluster, used),
-        incomplete=int((~complete).sum()),
+        incomplete=len(complete) - int(np.count_nonzero(complete)),
     )
     if not varies(formula.response.label, sample.target):
         raise InputError(f"The response {formula.response.label!r} is constant over the {len(sample):,} rows used.")

@@ -66,4 +66,9 @@ class Table:
         return len(self.index)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
-        return Table({name: column.take(rows) for name, column in self.columns.items()}, self.index[rows])
+        numbered = isinstance(self.index, pd.RangeIndex) and (self.index.start, self.index.step) == (0, 1)
+        if numbered and isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+            index = pd.Index(rows, name=self.index.name, copy=False)  # the positions are the labels, so store them once
+        else:
+            index = self.index[rows]
+        return Table({name: column.take(rows) for name, column in self.columns.items()}, index)
