@@ -15,7 +15,7 @@ from semibayes.api.priors import (
     steepened,
     with_linear_prior,
 )
-from semibayes.api.refine import refined
+from semibayes.api.refine import with_refit
 from semibayes.api.selection import selectable
 from semibayes.design import Spec, build
 from semibayes.errors import InputError, listing
@@ -53,16 +53,15 @@ def fit_family(
     if not rows.y.any() or (family.binary and (rows.y == rows.trials).all()):
         raise InputError(f"The response {formula.response.label!r} is at one end of its range in every row used.")
 
-    def fitted(formula: Formula) -> tuple[Spec, Mode]:
+    def fitted(formula: Formula) -> tuple[Spec, FirstFit, Mode]:
         spec, design = build(formula, sample, covers_splines(prior))
         design, shrinkage = with_linear_prior(*_smoothing(prior, spec, design), linear_prior(prior, spec))
         if select:
             spec, design, shrinkage = selectable(spec, design, 1.0)
-        return spec, find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
+        mode = find_mode(Model(design, rows, sample.offset, family), shrinkage, sample.clusters)
+        return spec, _working(mode), mode
 
-    spec, mode = fitted(formula)
-    if better := refined(spec, sample, _working(mode), prior):
-        spec, mode = fitted(better)
+    spec, mode = with_refit(formula, sample, prior, fitted)
     design, linear = mode.likelihood.model.design, linear_prior(prior, spec)
     names = coordinate_names(spec)
     slopes = (spec.linear_map @ design.basis)[formula.intercept :]

@@ -11,7 +11,7 @@ from semibayes.api.families import coordinate_names, fit_family
 from semibayes.api.first_fit import FirstFit
 from semibayes.api.fits import MeanFit
 from semibayes.api.priors import check_magnitude, checked_prior, covers_splines, linear_prior, smoothing_prior
-from semibayes.api.refine import refined
+from semibayes.api.refine import with_refit
 from semibayes.api.selection import check_selection, selectable
 from semibayes.design import Sample, Spec, build, training_sample
 from semibayes.design.sample import read_formula
@@ -22,8 +22,8 @@ from semibayes.inference.monotone import make_monotone
 from semibayes.inference.records import Belief, LeastSquares, LocalRecord
 from semibayes.linalg.blas import one_blas_thread
 from semibayes.linalg.matrix import DesignMatrix
-from semibayes.models.mean.engine import Problem, Profile, fit_profile
-from semibayes.models.mean.local.smoother import Covariate, LocalTerm
+from semibayes.models.mean.engine import Estimate, Problem, estimate
+from semibayes.models.mean.local.smoother import Covariate
 from semibayes.models.mean.posterior import constant_covariance, to_posterior
 from semibayes.models.mean.slopes import Choice, estimate_slopes
 from semibayes.models.mean.system import Observations
@@ -135,7 +135,7 @@ def _least_squares(
     liu: float | None,
     select: bool,
 ) -> MeanState:
-    for first in (True, False):
+    def fitted(formula: Formula) -> tuple[Spec, FirstFit, tuple[Estimate, Choice, Restrictions | None]]:
         spec, design = build(formula, sample, covers_splines(prior))
         slopes = spec.linear_names[formula.intercept :]
         restrictions = None if restrict is None else parse_restrictions(restrict, slopes)
@@ -143,25 +143,16 @@ def _least_squares(
         if select:  # the slopes are shrunk as the curves are, and so are not profiled
             spec, design, shrinkage = selectable(spec, design, float(sample.target.std()))
             problem = replace(problem, design=replace(design, linear=1), shrinkage=shrinkage)
-        profile, terms = fit_profile(problem, _local_covariates(formula, sample, problem.rows.weights))
-        found = FirstFit(design, profile.coefficients, profile.residuals)
-        if not first or (better := refined(spec, sample, found, prior)) is None:
-            break
-        formula = better
-    fit = _state(spec, sample, origin, problem, choice, profile, terms)
+        found = estimate(problem, _local_covariates(formula, sample, problem.rows.weights))
+        return spec, FirstFit(design, found.coefficients, found.residuals), (found, choice, restrictions)
+
+    spec, (found, choice, restrictions) = with_refit(formula, sample, prior, fitted)
+    fit = _state(spec, sample, origin, choice, found)
     return replace(fit, restrictions=None if restrictions is None else restrictions.text)
 
 
-def _state(
-    spec: Spec,
-    sample: Sample,
-    origin: Origin,
-    problem: Problem,
-    choice: Choice,
-    profile: Profile,
-    terms: list[LocalTerm],
-) -> MeanState:
-    design = problem.design
+def _state(spec: Spec, sample: Sample, origin: Origin, choice: Choice, found: Estimate) -> MeanState:
+    problem, design, terms, profile = found.problem, found.problem.design, found.terms, found.profile()
     slopes = estimate_slopes(profile, choice)
     linear_rows = spec.linear_map @ design.basis
     pairs = zip(spec.layout.of(LocalBlock), terms, strict=True)

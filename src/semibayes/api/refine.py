@@ -1,6 +1,8 @@
 """What a first fit teaches of the terms themselves: where curves bend, and how random effects go together."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +15,19 @@ from semibayes.terms import Formula, RandomBlock
 from semibayes.terms.base import Term
 from semibayes.terms.random import Random
 from semibayes.terms.training import values_of
+
+Found = TypeVar("Found")
+
+
+def with_refit(
+    formula: Formula, sample: Sample, prior: Prior, fit: Callable[[Formula], tuple[Spec, FirstFit, Found]]
+) -> tuple[Spec, Found]:
+    """`fit`, made again if it shows that the terms need new knots or loadings."""
+    spec, first, found = fit(formula)
+    if better := refined(spec, sample, first, prior):
+        del first, found  # two designs would double the peak in memory
+        spec, _, found = fit(better)
+    return spec, found
 
 
 def refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formula | None:

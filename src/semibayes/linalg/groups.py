@@ -115,7 +115,7 @@ def block_products(left: np.ndarray, right: np.ndarray, columns: int) -> np.ndar
 
 
 def block_inverses(blocks: np.ndarray) -> tuple[np.ndarray, float]:
-    """Of positive definite blocks, and the log determinant of them all. LAPACK's cost for each call would swamp them."""
+    """Of positive definite blocks, and the log determinant of them all. LAPACK is slow on so many small ones."""
     out, pivots = np.array(blocks, float, order="C"), np.empty(blocks.shape[:2])
     _invert(out, pivots)
     return out, float(np.log(np.abs(pivots)).sum())

@@ -1,6 +1,6 @@
 """From a model and its rows to the profile estimate and its uncertainty, with either kind of smoother."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,8 +15,8 @@ from semibayes.models.mean.estimators import solve_scaled
 from semibayes.models.mean.local.backfit import NoConvergence
 from semibayes.models.mean.local.bandwidth import choose_bandwidth
 from semibayes.models.mean.local.coarse import Coarse
-from semibayes.models.mean.local.exact import backfit_profile
-from semibayes.models.mean.local.pilot import PilotCurve, fit_pilot
+from semibayes.models.mean.local.exact import Backfitted, backfit_profile
+from semibayes.models.mean.local.pilot import Pilot, PilotCurve, fit_pilot
 from semibayes.models.mean.local.smoother import Bandwidth, Covariate, LocalTerm, check_windows
 from semibayes.models.mean.penalised import choose_smoothing
 from semibayes.models.mean.profile import (
@@ -74,7 +74,6 @@ class Profile:
     noise: Noise
     delta2: np.ndarray
     edf: np.ndarray
-    residuals: np.ndarray
     selection: Selection | None = None
 
     @property
@@ -95,6 +94,17 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """The coefficients alone. `profile` adds their uncertainty, which a fit that is made again never needs."""
+
+    problem: Problem
+    coefficients: np.ndarray
+    residuals: np.ndarray
+    terms: list[LocalTerm]
+    profile: Callable[[], Profile]
+
+
+@dataclass(frozen=True)
 class _Fitted:
     coefficients: np.ndarray
     residuals: np.ndarray
@@ -102,22 +112,21 @@ class _Fitted:
     inflation: np.ndarray
     kept: np.ndarray | None = None
     squared_bias: np.ndarray | float = 0.0  # of the `local()` curves, or from not knowing which terms are in
+    selection: Selection | None = None
 
 
-def fit_profile(
-    problem: Problem, covariates: Sequence[tuple[Covariate, float | None]]
-) -> tuple[Profile, list[LocalTerm]]:
+def estimate(problem: Problem, covariates: Sequence[tuple[Covariate, float | None]]) -> Estimate:
     """`covariates` has each `local()` term's covariate, and its bandwidth if one was given."""
     design, rows = problem.design, problem.rows
     # Taking the mean out first keeps every digit of a response that is far from zero.
     level = float(np.average(rows.y, weights=rows.weights)) if design.intercept else 0.0
     problem = replace(problem, rows=replace(rows, y=rows.y - level))
-    profile, terms = _fit_local(problem, covariates) if covariates else (_fit_penalised(problem), [])
-    profile.coefficients[:1] += level
-    return profile, terms
+    found = _fit_local(problem, covariates) if covariates else _fit_penalised(problem)
+    found.coefficients[:1] += level  # in place, as the profile will have the same array
+    return found
 
 
-def _fit_penalised(problem: Problem) -> Profile:
+def _fit_penalised(problem: Problem) -> Estimate:
     design, rows = problem.design, problem.rows
     curvature = design.curvature(rows.weights if rows.weighted else None)
     ridge, log_delta, inflation, selected = np.zeros(design.size), np.empty(0), np.ones(design.size), None
@@ -128,15 +137,13 @@ def _fit_penalised(problem: Problem) -> Profile:
     maps = profile_maps(system, penalised_curves(system), problem.check_slopes)
     coefficients = system.solve(maps.whole, rows.y)
     residuals = rows.y - design.times(coefficients)
-    fitted = _Fitted(coefficients, residuals, log_delta, inflation)
-    if selected is None:
-        return _assess(problem, system, maps, fitted)
-    unsure = selected.uncertainty[: design.size]
-    profile = _assess(problem, system, maps, replace(fitted, squared_bias=unsure @ unsure.T))
-    return replace(profile, selection=selected.selection)
+    unsure = np.empty((design.size, 0)) if selected is None else selected.uncertainty[: design.size]
+    selection = None if selected is None else selected.selection
+    fitted = _Fitted(coefficients, residuals, log_delta, inflation, None, unsure @ unsure.T, selection)
+    return Estimate(problem, coefficients, residuals, [], lambda: _assess(problem, system, maps, fitted))
 
 
-def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> tuple[Profile, list[LocalTerm]]:
+def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]) -> Estimate:
     design, rows = problem.design, problem.rows
     fixed = [covariate.name for covariate, half_width in given if half_width is not None]
     pilot = fit_pilot(design, rows, problem.shrinkage, [covariate for covariate, _ in given], fixed)
@@ -154,6 +161,13 @@ def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]
             f"Backfitting does not converge for {listing([term.covariate.name for term in terms])}: the curves are too "
             "nearly dependent, or share rows that lie far from the rest. Raise the bandwidths, or use s()."
         ) from None
+    return Estimate(
+        problem, exact.coefficients, exact.residuals, terms, lambda: _assess_local(problem, system, terms, pilot, exact)
+    )
+
+
+def _assess_local(problem: Problem, system: System, terms: list[LocalTerm], pilot: Pilot, exact: Backfitted) -> Profile:
+    design = problem.design
     # The exact influence joins the coarse model as columns, so that beta's covariance owes nothing to the knots.
     coarse = Coarse.build(system, terms, exact.influence)
     wider, (curves, doubts) = coarse.system, coarse.solve(problem.names)
@@ -174,7 +188,7 @@ def _fit_local(problem: Problem, given: Sequence[tuple[Covariate, float | None]]
         curve_root=np.vstack([root[: design.size], *on_grids, root[wider.design.size :]]),
         constant=profile.constant[: design.size, : design.size],
         edf=np.concatenate([profile.edf[: design.size], edf]),
-    ), terms
+    )
 
 
 def _settle_term(
@@ -229,7 +243,7 @@ def _assess(problem: Problem, system: System, maps: Maps, fitted: _Fitted) -> Pr
         noise=noise,
         delta2=np.exp(2 * fitted.log_delta),
         edf=np.einsum("ij,ji->i", whole, system.gram),
-        residuals=fitted.residuals,
+        selection=fitted.selection,
     )
 
 
