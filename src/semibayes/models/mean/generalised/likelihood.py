@@ -54,9 +54,9 @@ class FamilyLikelihood:
         self._design_effect = float(weights @ weights) / len(weights)
 
     @property
-    def near(self) -> bool:
-        """Whether the last step was whole, and short enough for its `curvature` to hold roughly."""
-        return self._furthest <= _SAFE_MOVE
+    def running(self) -> bool:
+        """Whether the last step took some row as far as each step does along a direction that separates."""
+        return self._furthest > _SAFE_MOVE / 2
 
     def average(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if self._sds is None:
@@ -96,7 +96,7 @@ class FamilyLikelihood:
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         # Along a direction that separates the responses, each step gains ever less but still moves its rows by about 1.
-        self.unbounded = step.gain < _NO_GAIN and self._furthest > _SAFE_MOVE / 2
+        self.unbounded = step.gain < _NO_GAIN and self.running
         steady = step.gain < _SMALL_GAIN and self._furthest < _SAFE_MOVE / 10
         return self.unbounded or (steady and smoothing_change < SETTLED and self._change < 1)
 

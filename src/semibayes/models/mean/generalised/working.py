@@ -19,16 +19,18 @@ class WorkingSmoothing:
 
     def __init__(self, prior: Shrinkage, likelihood: FamilyLikelihood) -> None:
         self._prior, self._likelihood, self.mean = prior, likelihood, prior.mean
-        self._steps = _affordable(likelihood.model.design)
+        self._steps, self._searched = _affordable(likelihood.model.design), False
 
     def precision(self, log_delta: np.ndarray) -> np.ndarray:
         return self._prior.precision(log_delta)
 
     def update(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision, search: bool) -> np.ndarray:
         move = self._prior.update(log_delta, coefficients, posterior, search)
-        if not self._steps or not self._likelihood.near or np.abs(move).max(initial=0) < SETTLED:
+        self._searched |= search  # sooner, the steps would settle on a smooth fit, from which a search sees less
+        # While rows run far, the working model is poor, and the solver must see for itself whether they separate.
+        if not (self._steps and self._searched) or self._likelihood.running or np.abs(move).max(initial=0) < SETTLED:
             return move
-        # After a whole Newton step, the working model's gradient balances the prior's.
+        # A step so short was a whole one, after which the working model's gradient balances the prior's.
         working = _Quadratic(self.precision(log_delta) * (coefficients - self.mean), self._likelihood.curvature)
         found = solve(working, self._prior, coefficients, log_delta + move, self._steps)
         return found.log_delta + found.move - log_delta
