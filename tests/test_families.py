@@ -9,11 +9,13 @@ import pytest
 from family_coverage import FORMULA, SCENARIOS, SLOPES, data_set, measure, responses
 from known import RESPONSES
 from matplotlib.figure import Figure
+from peers import CURVES, simulate
 from scipy import optimize
 from scipy.special import expit
 from sklearn.model_selection import cross_val_predict
 
 import semibayes as sb
+from semibayes.models.mean.generalised.likelihood import FamilyLikelihood
 from semibayes.sklearn import MeanRegressor
 
 pytestmark = pytest.mark.filterwarnings("error::semibayes.FitWarning")
@@ -246,3 +248,24 @@ def test_zeros_and_ones_with_no_family_draw_a_warning():
     with pytest.warns(sb.FitWarning, match='family="binomial"'):
         unnamed = sb.fit_mean("y ~ x", rows)
     pd.testing.assert_frame_equal(sb.fit_mean("y ~ x", rows, family="gaussian").coef(), unnamed.coef())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_separation_is_found_beside_a_curve_with_functions_that_no_row_bears_on(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"c": rng.lognormal(0, 1.5, 400), "none": 1 * (np.arange(400) < 20)})
+    rows["y"] = rng.poisson(np.exp(np.tanh(rows.c))) * (1 - rows.none)
+    with pytest.warns(sb.FitWarning, match="separation: 'none'"):
+        sb.fit_mean("y ~ none + s(c)", rows, family="poisson")
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+def test_steps_on_the_working_model_save_visits_to_the_rows_and_change_nothing(family, monkeypatch):
+    rows, visits, derivatives = simulate(20_000, family), [], FamilyLikelihood.derivatives
+    monkeypatch.setattr(FamilyLikelihood, "derivatives", lambda *given: visits.append(1) or derivatives(*given))
+    quick, few = sb.fit_mean(f"y ~ {CURVES}", rows, family=family).predict(rows), len(visits)
+    monkeypatch.setattr("semibayes.models.mean.generalised.working._MOST_STEPS", 0)
+    plain = sb.fit_mean(f"y ~ {CURVES}", rows, family=family).predict(rows)
+    assert few < len(visits) - few
+    assert np.abs((quick.estimate - plain.estimate) / plain.sd).max() < 0.05
+    np.testing.assert_allclose(quick.sd, plain.sd, rtol=0.02)

@@ -58,7 +58,7 @@ def assess(mode: Mode, clusters: np.ndarray | None, random: np.ndarray, slopes: 
     posterior = raw_posterior(
         design, mode.coefficients, root, system.groups.inverse, np.exp(2 * mode.log_delta), edf, t_df
     )
-    surprise = np.sqrt(from_noise.diagonal() + ((inverse @ system.gram * prior_sds) ** 2).sum(axis=1))
+    surprise = np.sqrt(np.maximum(from_noise.diagonal(), 0) + ((inverse @ system.gram * prior_sds) ** 2).sum(axis=1))
     return Assessment(
         posterior,
         likelihood.family.finished(_pearson(mode) / max(len(design) - float(edf.sum()), 1), effective_df),
