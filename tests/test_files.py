@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import io
 import os
 from pathlib import Path
 
@@ -300,3 +301,14 @@ def test_a_write_is_all_or_nothing_and_keeps_permissions(tmp_path):
     with atomic_write(target) as draft:
         draft.write_text("new")
     assert (target.read_text(), target.stat().st_mode, os.listdir(tmp_path)) == ("new", mode, ["out"])
+
+
+def test_written_values_are_read_back_as_they_were():
+    numbers = np.append(np.random.default_rng(0).normal(size=30_000), [np.nan, np.inf, 1e-5, 1e22, 123456789012.5])
+    frame = pd.DataFrame({"x": numbers, "whole": -2.0, "id": 2**62 + 1, 'a, "b"': 'c,"d"\ne', "flag": True})
+    for part in (frame, frame[["x"]]):
+        write_csv(part, stream := io.StringIO())
+        header, *rows = csv.reader(io.StringIO(stream.getvalue()))
+        assert header == list(part)
+        np.testing.assert_array_equal([float(row[0] or "nan") for row in rows], numbers)
+        assert rows[-1][1:] == ["-2.0", str(2**62 + 1), 'c,"d"\ne', "True"][: len(header) - 1]

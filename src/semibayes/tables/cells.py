@@ -73,7 +73,11 @@ def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, f"^(?:{pattern})$"), min_count=0).as_py() for part in parts)
 
 
-def _contains(cells: pa.ChunkedArray, text: str) -> bool:
+def contains(cells: pa.ChunkedArray, text: str) -> bool:
+    # A search of the bytes is many times quicker than one of each cell, but they may include cells that were cut off.
+    stored = (chunk.buffers()[2] for chunk in cells.chunks)
+    if not any(buffer is not None and text.encode() in buffer.to_pybytes() for buffer in stored):
+        return False
     return any(pc.any(pc.match_substring(part, text)).as_py() for part in (cells[:_GLANCE], cells))
 
 
@@ -84,7 +88,7 @@ def _numerals(cells: pa.ChunkedArray) -> _Numerals:
     with suppress(pa.ArrowInvalid):  # the usual case, at a fraction of a pattern's cost
         cells[:_GLANCE].cast(pa.float64())
         floats = cells.cast(pa.float64())
-        either = _all_match(cells, spelling.number_pattern(",")) if _contains(cells, ".") else True
+        either = _all_match(cells, spelling.number_pattern(",")) if contains(cells, ".") else True
         return _Numerals(cells, _MARKS if either else {"."}, floats=floats)
     unit = next((sign for sign in f"%{spelling.CURRENCIES}" if sign in first), None)
     if unit and _all_match(cells, f"[^{unit}]*[{unit}][^{unit}]*"):
@@ -98,12 +102,12 @@ def _numbers(column: _Numerals, shown: set[str], separator: str) -> pd.Series | 
     """`shown` holds the decimal marks that the file's columns prove, which settle cells such as 1,234."""
     cells, marks = column.cells, column.marks & (shown or _MARKS)
     if len(marks) == 2:
-        if _contains(cells, ",") or (_contains(cells, ".") and (separator == ";" or shown)):
+        if contains(cells, ",") or (contains(cells, ".") and (separator == ";" or shown)):
             return None
         marks = {"."}
     if not marks:
         return None
-    if marks == {"."} and column.floats is not None and _contains(cells, "."):
+    if marks == {"."} and column.floats is not None and contains(cells, "."):
         return column.floats.to_pandas()
     if marks == {","}:
         cells = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")

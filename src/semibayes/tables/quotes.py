@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from semibayes.errors import InputError
 from semibayes.tables import spelling
+from semibayes.tables.cells import contains
 from semibayes.tables.dates import DATE_LIKE
 
 _BLANKS = {*spelling.MISSING, *spelling.MISSING_AMONG_VALUES}
@@ -19,7 +20,8 @@ def refuse_swallowed_rows(
     """A cell may span lines, unless two lines of its row would each pass for a whole row."""
     spanning: set[int] = set()
     for column in columns:
-        spanning.update(np.flatnonzero(pc.match_substring(column, "\n").to_numpy()).tolist())
+        if contains(column, "\n"):
+            spanning.update(np.flatnonzero(pc.match_substring(column, "\n").to_numpy()).tolist())
     records = [*sample[: header + 1], *([column[row].as_py() for column in columns] for row in sorted(spanning))]
     width = max(position for position, name in enumerate(sample[header], 1) if name)
     whole = [row for row in sample[header + 1 :] if len(row) >= width]
