@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.linalg import block_diag
 
-from semibayes.linalg.groups import Groups
+from semibayes.linalg.groups import Groups, block_inverses, block_products, block_times
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.linalg.precision import Precision
 from semibayes.linalg.rows import RowMatrix
@@ -58,3 +59,16 @@ def test_the_blurred_loss_has_its_closed_form():
     np.testing.assert_allclose(scores, 1.5 * (tau - below), atol=1e-6)
     np.testing.assert_allclose(curvatures, 1.5 * density / sd, atol=2e-6)
     assert total == pytest.approx(1.5 * (residuals @ (tau - below) + sd * density.sum()), rel=1e-7)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_block_arithmetic_is_the_dense_one(size):
+    rng = np.random.default_rng(size)
+    roots, left, right = rng.normal(size=(7, size, size + 2)), *rng.normal(size=(2, 7 * size, 3))
+    blocks = roots @ roots.swapaxes(1, 2)
+    dense, (inverses, log_determinant) = block_diag(*blocks), block_inverses(blocks)
+    np.testing.assert_allclose(inverses, np.linalg.inv(blocks))
+    assert log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
+    np.testing.assert_allclose(block_times(blocks, right), dense @ right)
+    np.testing.assert_allclose(block_times(blocks, right[:, 1]), dense @ right[:, 1])
+    np.testing.assert_allclose(block_diag(*block_products(left, right, size)), (dense != 0) * (left @ right.T))

@@ -63,20 +63,20 @@ def read_sides(text: str) -> tuple[Node, Node]:
     if "~" not in text or text.lstrip().startswith("~"):
         raise InputError("A formula needs a response, then '~', then the terms, as in 'y ~ x + s(z)'.")
     try:
-        return cast(tuple[Node, Node], _parser().parse(text, start="formula"))
+        return cast(tuple[Node, Node], _parser("formula").parse(text))
     except UnexpectedInput as error:
         raise InputError(_describe(error, text)) from None
 
 
 def read_tokens(text: str) -> list[Token]:
     """Of a text that `read_sides` accepts."""
-    return list(_parser().lex(text))
+    return list(_parser("formula").lex(text))
 
 
 def read_equations(text: str) -> list[list[Node]] | None:
     """The sides of each equation in `a = b = c, d = e`, or None if the text is not such a list."""
     try:
-        return cast(list[list[Node]], _parser().parse(text, start="equations"))
+        return cast(list[list[Node]], _parser("equations").parse(text))
     except UnexpectedInput:
         return None
 
@@ -163,5 +163,5 @@ class _Builder(Transformer):
 
 
 @cache
-def _parser() -> Lark:
-    return Lark(_GRAMMAR, start=["formula", "equations"], parser="lalr", lexer="basic", transformer=_Builder())
+def _parser(start: str) -> Lark:
+    return Lark(_GRAMMAR, start=start, parser="lalr", lexer="basic", transformer=_Builder())
