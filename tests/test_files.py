@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import io
 import os
 from pathlib import Path
 
