@@ -1,10 +1,12 @@
 """The prior on a model's coordinates, and the update of its smoothing parameters."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from semibayes.inference.selection import Choices
+from semibayes.linalg.jit import doubles, kernel
 from semibayes.linalg.precision import Precision
 
 _LONGEST_STEP = 1.5  # in log delta: the update is a local one, and overshoots from afar
@@ -51,14 +53,13 @@ class Shrinkage:
 
     def step(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
         """A Fellner-Schall move of each log delta towards the mode of its marginal posterior."""
-        variance = np.exp(2 * log_delta)
-        shares, edf = self._edf(log_delta, posterior)
-        rise = (self.penalties @ (coefficients - self.mean) ** 2 + 2 * self.rate) / variance + np.maximum(self.power, 0)
-        fall = shares @ edf + 2 * variance / (variance + self.cauchy_scale**2) + np.maximum(-self.power, 0)
-        # The plain move assumes that the data settle each coordinate or say nothing of it, and so falls short.
-        stride = 1 + shares @ (edf * (1 - edf)) / (fall + 1)
-        move = 0.5 * stride * np.log((rise + 1e-12) / (fall + 1e-12))
-        return np.minimum(np.maximum(move, -_LONGEST_STEP), _LONGEST_STEP)
+        moves, settings = (
+            np.empty(len(log_delta)),
+            np.array([log_delta, self.power, self.rate, self.cauchy_scale], float),
+        )
+        lam, away = self.precision(log_delta), coefficients - self.mean
+        _fellner_schall(doubles(self.penalties), settings, lam, doubles(posterior.variances), away, moves)
+        return moves
 
     def jump(self, log_delta: np.ndarray, coefficients: np.ndarray, posterior: Precision) -> np.ndarray:
         """`step`, or a move up to a higher mode where there is one: from a smooth fit, steps miss a quick wave."""
@@ -79,7 +80,9 @@ class Shrinkage:
 
     def log_delta_variances(self, log_delta: np.ndarray, posterior: Precision) -> np.ndarray:
         """Roughly, each log delta's posterior variance at its mode."""
-        shares, edf = self._edf(log_delta, posterior)
+        lam = self.precision(log_delta)
+        shares = self.penalties * np.exp(-2 * log_delta)[:, None] / np.maximum(lam, 1e-300)
+        edf = np.maximum(1 - lam * posterior.variances, 0)
         return 1 / (2 * shares**2 @ edf**2 + 4 * self.rate * np.exp(-2 * log_delta) + 1)
 
     def smoothing_uncertainty(
@@ -89,8 +92,27 @@ class Shrinkage:
         weights = 2 * np.exp(-2 * log_delta) * np.sqrt(self.log_delta_variances(log_delta, posterior))
         return posterior.solve((self.penalties * (coefficients - self.mean)).T * weights)
 
-    def _edf(self, log_delta: np.ndarray, posterior: Precision) -> tuple[np.ndarray, np.ndarray]:
-        """Each penalty's share in each coordinate's prior precision, and each coordinate's degrees of freedom."""
-        parts = self.penalties * np.exp(-2 * log_delta)[:, None]
-        precision = self.fixed + parts.sum(axis=0)
-        return parts / np.maximum(precision, 1e-300), np.maximum(1 - precision * posterior.variances, 0)
+
+@kernel
+def _fellner_schall(
+    penalties: np.ndarray,
+    settings: np.ndarray,
+    lam: np.ndarray,
+    variances: np.ndarray,
+    away: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for j in range(len(out)):
+        variance, power, rate, scale = math.exp(2 * settings[0, j]), settings[1, j], settings[2, j], settings[3, j]
+        squares = used = partial = 0.0
+        for at in range(len(lam)):
+            if penalties[j, at]:
+                share, edf = penalties[j, at] / variance / max(lam[at], 1e-300), max(1 - lam[at] * variances[at], 0.0)
+                squares += penalties[j, at] * away[at] * away[at]
+                used += share * edf
+                partial += share * edf * (1 - edf)
+        rise = (squares + 2 * rate) / variance + max(power, 0.0)
+        fall = used + 2 * variance / (variance + scale * scale) + max(-power, 0.0)
+        # The plain move assumes that the data settle each coordinate or say nothing of it, and so falls short.
+        move = 0.5 * (1 + partial / (fall + 1)) * math.log((rise + 1e-12) / (fall + 1e-12))
+        out[j] = min(max(move, -_LONGEST_STEP), _LONGEST_STEP)
