@@ -33,6 +33,8 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _set_threads(counts: list[int]) -> None:
+    if set(_before) == {1}:  # as in a pool's workers, which make many small fits
+        return
     # threadpoolctl ignores other threads until the one that set a limit leaves a `with` block. This block is over no
     # library, so leaving it hands control back and restores nothing.
     with _blas().select(user_api=[]).limit():

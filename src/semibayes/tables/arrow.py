@@ -23,8 +23,13 @@ def unwrapped(frame: pd.DataFrame) -> pd.DataFrame:
     wrapped = [p for p, dtype in enumerate(frame.dtypes) if _is_unworkable(dtype)]
     frame = frame.copy(deep=False) if wrapped else frame
     for position in wrapped:
-        frame.isetitem(position, series_of(pa.array(frame.iloc[:, position])).array)
+        frame.isetitem(position, workable(frame.iloc[:, position]).array)
     return frame
+
+
+def workable(series: pd.Series) -> pd.Series:
+    """Likewise for one column."""
+    return series_of(pa.array(series)).set_axis(series.index) if _is_unworkable(series.dtype) else series
 
 
 def _is_unworkable(dtype: object) -> bool:

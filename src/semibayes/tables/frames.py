@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from semibayes.errors import InputError, suggestion
-from semibayes.tables.arrow import frame_of, series_of, unwrapped
+from semibayes.tables.arrow import frame_of, series_of, unwrapped, workable
 from semibayes.tables.columns import typed_column
 from semibayes.tables.table import Table
 
@@ -17,9 +17,11 @@ from semibayes.tables.table import Table
 def select(data: Any, names: Iterable[str], factors: Collection[str] = ()) -> Table:
     """The named columns, typed, with missing values kept. Those in `factors` are factors whatever they hold."""
     wanted = list(dict.fromkeys(names))
-    frame = as_frame(data, wanted)
+    frame = data if isinstance(data, pd.DataFrame) else as_frame(data, wanted)
     keys = _find(frame.columns.tolist(), wanted)
-    columns = {name: typed_column(name, frame[key], name in factors) for name, key in zip(wanted, keys, strict=True)}
+    columns = {
+        name: typed_column(name, workable(frame[key]), name in factors) for name, key in zip(wanted, keys, strict=True)
+    }
     return Table(columns, frame.index)
 
 

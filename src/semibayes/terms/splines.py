@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from semibayes.linalg.jit import doubles, inline, kernel
 from semibayes.linalg.rows import RowMatrix
@@ -31,10 +32,10 @@ class Spline:
     @classmethod
     def following(cls, distinct: np.ndarray, functions: int, degree: int) -> "Spline":
         """Knots that are close where the sorted `distinct` values are."""
-        ranks = np.linspace(0, 1, min(len(distinct), 2049))
+        ranks = _shares(min(len(distinct), 2049))
         values = distinct[np.rint(ranks * (len(distinct) - 1)).astype(int)]
         position = (1 - _EVEN_SHARE) * ranks + _EVEN_SHARE * (values - values[0]) / (values[-1] - values[0])
-        breaks = np.interp(np.linspace(0, 1, functions - degree + 1), position, values)
+        breaks = np.interp(_shares(functions - degree + 1), position, values)
         breaks[-1] = values[-1]
         return cls(breaks, degree)
 
@@ -97,7 +98,7 @@ class Spline:
                 free = np.column_stack([np.ones(len(rising)), rising])
         rank = count - free.shape[1]
         _, singular, penalised = np.linalg.svd(differences, full_matrices=False)
-        directions = np.hstack([np.linalg.qr(free)[0], penalised[:rank].T])
+        directions = np.hstack([lapack.dorgqr(*lapack.dgeqrf(free)[:2])[0], penalised[:rank].T])
         return directions[np.arange(self.size) % count], np.concatenate([np.zeros(count - rank), singular[:rank] ** 2])
 
     @cached_property
@@ -129,6 +130,10 @@ class Spline:
     def _slopes(self) -> np.ndarray:
         table, widths = self._polynomials, np.pad(np.diff(self.breaks), 1, mode="edge")
         return table[:, 1:] * np.arange(1, table.shape[1])[:, None] / widths[:, None, None]
+
+
+def _shares(count: int) -> np.ndarray:
+    return np.arange(count) / max(count - 1, 1)
 
 
 @kernel

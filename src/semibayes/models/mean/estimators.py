@@ -29,6 +29,8 @@ class Affine:
 
 def solve_scaled(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve after scaling to a unit diagonal, since the coefficients' units may differ by many powers of ten."""
+    if not len(matrix):
+        return right
     scale = np.sqrt(np.abs(np.diag(matrix)))
     scale = np.where(scale > 0, scale, 1.0)
     return (np.linalg.solve(matrix / np.outer(scale, scale), (right.T / scale).T).T / scale).T
