@@ -99,9 +99,10 @@ NO_GROUPS = Groups(np.empty(0, np.int32), 0, ())
 
 def block_times(blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A block diagonal matrix, given as (group, column, column), times a vector or a matrix."""
-    out = np.zeros((*blocks.shape[:2], prod(right.shape[1:])))
-    if out.size:
-        _block_times(doubles(blocks), doubles(right).reshape(out.shape), out)
+    shape = *blocks.shape[:2], prod(right.shape[1:])
+    if blocks.shape[1] <= 1:
+        return (blocks * right.reshape(shape) if blocks.size else np.zeros(shape)).reshape(right.shape)
+    _block_times(doubles(blocks), doubles(right).reshape(shape), out := np.zeros(shape))
     return out.reshape(right.shape)
 
 
