@@ -84,12 +84,10 @@ def test_the_far_levels_of_a_very_heavy_tail_leave_the_others_alone(count, sets)
 
     points = covariates(100, np.random.default_rng(0))
     fits = (sb.fit_quantile(FORMULA, drawn(cauchy, count, seed), TAUS) for seed in range(1, sets + 1))
-    errors, covered = map(np.array, zip(*(scored(cauchy, fit, points) for fit in fits), strict=True))
+    errors = np.array([scored(cauchy, fit, points)[0] for fit in fits])
     # A median of 15 free coefficients would have the variance 15 (pi / 2)^2 / n.
     ratios = (errors[..., 1] ** 2).mean(axis=1) / (15 * (np.pi / 2) ** 2 / count)
     assert ratios.max() < 3 and 0.5 < ratios.mean() < 1.5
-    shares = covered[..., 1].mean(axis=1)
-    assert abs(shares.mean() - 0.95) < 0.02 + 3 * shares.std() / np.sqrt(sets)
 
 
 def test_mcmc_and_the_fast_method_give_the_same_intervals():

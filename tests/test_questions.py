@@ -30,7 +30,7 @@ def test_a_lines_simultaneous_band_has_hotellings_exact_level():
 
 
 def test_a_simultaneous_band_holds_that_share_of_the_mcmc_curves():
-    fit = sb.fit_quantile("y ~ x + s(u, k=6, degree=1, order=1, domain=(0, 1))", simulated(300), seed=1)
+    fit = sb.fit_quantile("y ~ x + s(u, k=6, degree=1, order=1, domain=(0, 1))", simulated(300), method="mcmc", seed=1)
     knots = np.linspace(0, 1, 6)  # where such a curve equals its coefficients
     draws, band = fit.draws()["s(u)"].reshape(-1, 6), fit.curve("s(u)", knots, 0.9, simultaneous=True)
     assert ((band.lower.to_numpy() <= draws) & (draws <= band.upper.to_numpy())).all(axis=1).mean() == pytest.approx(

@@ -10,7 +10,7 @@ from semibayes.api.doubts import constraints_of, dependent_curves
 from semibayes.api.first_fit import FirstFit
 from semibayes.api.fits import QuantileFit
 from semibayes.api.priors import checked_prior, covers_splines, pools_of, steepened
-from semibayes.api.refine import refined
+from semibayes.api.refine import with_refit
 from semibayes.api.selection import check_selection, selectable
 from semibayes.api.units import Units
 from semibayes.design import Sample, Spec, build, training_sample
@@ -176,16 +176,13 @@ class _Setup:
 def _piloted(
     formula: Formula, sample: Sample, prior: Prior, pooling: Pooling, chains: Sampling | None, select: bool
 ) -> tuple[_Setup, Pilot]:
-    """The pilot is fitted again if it shows that the terms need new knots or loadings."""
-    setup = _Setup.of(formula, sample, prior, select=select)
-    check_feasible(setup.problem, pooling, chains)
-    pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
-    design, found = setup.problem.design, pilot.location
-    if better := refined(setup.spec, sample, FirstFit(design, found.mean, found.residuals), prior):
-        del setup, pilot, design, found
-        setup = _Setup.of(better, sample, prior, select=select)
+    def fitted(formula: Formula) -> tuple[Spec, FirstFit, tuple[_Setup, Pilot]]:
+        setup = _Setup.of(formula, sample, prior, select=select)
+        check_feasible(setup.problem, pooling, chains)
         pilot = fit_pilot(setup.problem, one_scale=pooling == "full")
-    return setup, pilot
+        return setup.spec, FirstFit(setup.problem.design, pilot.location.mean, pilot.location.residuals), (setup, pilot)
+
+    return with_refit(formula, sample, prior, fitted)[1]
 
 
 def _separate(

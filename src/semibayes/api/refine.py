@@ -24,13 +24,13 @@ def with_refit(
 ) -> tuple[Spec, Found]:
     """`fit`, made again if it shows that the terms need new knots or loadings."""
     spec, first, found = fit(formula)
-    if better := refined(spec, sample, first, prior):
+    if better := _refined(spec, sample, first, prior):
         del first, found  # two designs would double the peak in memory
         spec, _, found = fit(better)
     return spec, found
 
 
-def refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formula | None:
+def _refined(spec: Spec, sample: Sample, first: FirstFit, prior: Prior) -> Formula | None:
     """The formula to fit again, or None if the first fit stands. A user's prior on the smoothing is for even knots."""
     formula = spec.layout.formula
     weights = np.broadcast_to(1.0, len(sample)) if sample.weights is None else sample.weights

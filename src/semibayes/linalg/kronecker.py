@@ -9,7 +9,7 @@ from scipy.linalg import blas
 from semibayes.linalg.jit import doubles, kernel
 from semibayes.linalg.precision import Curvature, Precision
 
-_SOLVED = 1e-6  # of the solution's squared length in SDs, may be left in its error
+_SOLVED, _MOST_ERROR = 1e-6, 1e-3  # the squared error in SDs: as a share of the solution's own, and at most
 _MOST_STEPS = 50
 _QUICK = 300  # so many coordinates are factorised in a few milliseconds
 
@@ -81,7 +81,7 @@ class SplitPrecision(Precision):
         if not len(self.faint):
             return direction
         out, left = np.zeros_like(right), right @ direction
-        enough = _SOLVED * left
+        enough = min(_SOLVED * left, _MOST_ERROR)
         for _ in range(_MOST_STEPS):
             if left <= enough:
                 break

@@ -83,8 +83,8 @@ class DesignMatrix:
         return np.maximum(variances, 0, out=variances)
 
     def mean_squares(self) -> np.ndarray:
-        """Of each dense coordinate's column."""
-        return (self.basis * (self.gram @ self.basis)).sum(axis=0) / self.gram[0, 0]
+        """Of each dense coordinate's column. Where no row bears on one, rounding must not take it below zero."""
+        return np.maximum((self.basis * (self.gram @ self.basis)).sum(axis=0) / self.gram[0, 0], 0)
 
     def shrinking(self, chosen: np.ndarray) -> np.ndarray:
         """The dense penalties, made to cover the `chosen` coordinates that they leave free.

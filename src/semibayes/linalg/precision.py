@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from semibayes.errors import InputError
-from semibayes.linalg.groups import block_products, block_times, diagonal_blocks
+from semibayes.linalg.groups import block_inverses, block_products, block_times, diagonal_blocks
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Elimination:
         self.reduced = curvature.dense
         if self.columns:
             blocks = curvature.blocks + diagonal_blocks(prior, self.columns)
-            self.inverse = 1 / blocks if self.columns == 1 else np.linalg.inv(blocks)
+            self.inverse = block_inverses(blocks)[0]
             self.regression = block_times(self.inverse, curvature.cross)
             self.reduced = curvature.dense - curvature.cross.T @ self.regression
 

@@ -1,7 +1,6 @@
 """Writing files: checked before the work, replaced in one step, and safe to open in a spreadsheet."""
 
 import os
-import re
 import shutil
 import signal
 import tempfile
@@ -9,11 +8,9 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,8 +20,6 @@ from semibayes.errors import InputError
 PathLike = str | os.PathLike[str]
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_ROWS_AT_ONCE = 20_000
 _draft_folders: set[Path] = set()
 
 
@@ -101,49 +96,33 @@ def _as_input_error(path: PathLike) -> Iterator[None]:
 
 def write_csv(frame: pd.DataFrame, target: PathLike | TextIO) -> None:
     """Write the columns, without the index. Text that a spreadsheet would run as a formula gets a leading `'`."""
-    header = [_quoted(name) for name in frame.columns]
-    columns = [_cells(column) for _, column in frame.items()]
-    texts = (column.unique().to_pylist() for column in columns if pa.types.is_string(column.type))
-    text = "".join(chain(header, *texts))
-    # A reader may take a bare CR for the line end, unless the file shows that it has another.
-    lines = _lines(header, columns, "\r\n" if "\r" in text else "\n")
+    safe = frame.rename(columns=defused)
+    text = [str(name) for name in safe.columns]
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype == "float64":
+            safe.isetitem(position, _spelt(frame.iloc[:, position]))
+        elif dtype.kind not in "fiubMm":
+            cells = frame.iloc[:, position].astype(object).map(defused)
+            safe.isetitem(position, cells.array)
+            text += map(str, cells.unique())
+    # A cell is quoted if it holds a character of the line end, and a bare CR would otherwise start a new row.
+    line_end = "\r\n" if any("\r" in cell for cell in text) else "\n"
     if not isinstance(target, str | os.PathLike):
-        target.writelines(lines)
+        safe.to_csv(target, index=False, lineterminator=line_end)
         return
     # Excel reads UTF-8 only after a byte-order mark.
-    encoding = "utf-8" if text.isascii() else "utf-8-sig"
-    with atomic_write(target) as draft, draft.open("w", encoding=encoding, newline="") as stream:
-        stream.writelines(lines)
+    encoding = "utf-8" if all(map(str.isascii, text)) else "utf-8-sig"
+    with atomic_write(target) as draft:
+        safe.to_csv(draft, index=False, lineterminator=line_end, encoding=encoding)
 
 
-def _cells(column: pd.Series) -> pa.Array:
-    """Numbers stay numbers until their rows are written."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
-        return pa.array(column.to_numpy(), from_pandas=True)
-    values = column.astype(str if column.dtype.kind in "Mm" else object)
-    pairs = zip(values.tolist(), column.isna().tolist(), strict=True)
-    return pa.array(["" if missing else _quoted(value) for value, missing in pairs], pa.string())
-
-
-def _quoted(cell: object) -> str:
-    text = str(defused(cell))
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def _lines(header: list[str], columns: list[pa.Array], end: str) -> Iterator[str]:
-    yield ",".join(header) + end
-    for start in range(0, len(columns[0]) if columns else 0, _ROWS_AT_ONCE):
-        rows = pc.binary_join_element_wise(*(_as_text(column.slice(start, _ROWS_AT_ONCE)) for column in columns), ",")
-        yield end.join(row or '""' for row in rows.to_pylist()) + end  # a reader would skip an empty line
-
-
-def _as_text(cells: pa.Array) -> pa.Array:
-    """Numbers get the fewest digits that give them back, several times as fast as pandas' writer finds them."""
-    text = cells.cast(pa.string())
-    if pa.types.is_floating(cells.type):  # which must not be read back as integers
-        whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-        text = pc.if_else(whole, pc.binary_join_element_wise(text, ".0", ""), text)
-    return text.fill_null("")
+def _spelt(numbers: pd.Series) -> pd.arrays.ArrowExtensionArray:
+    """In the fewest digits that give them back, which Arrow finds several times as fast as pandas' writer."""
+    text = pa.array(numbers.to_numpy(), from_pandas=True).cast(pa.large_string())
+    # A whole one keeps its point, or it would be read back as an integer.
+    return pd.arrays.ArrowExtensionArray(
+        pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), pc.binary_replace_slice(text, 99, 99, ".0"), text)
+    )
 
 
 def defused(cell: object) -> object:

@@ -84,7 +84,7 @@ def _start(model: Model, prior: Shrinkage) -> np.ndarray:
 
 def _separating(mean_squares: np.ndarray, direction: np.ndarray, precision: np.ndarray) -> list[int]:
     size = len(mean_squares)
-    parts = np.abs(direction[:size]) * np.sqrt(np.maximum(mean_squares, 0))  # rounding, where no row bears
+    parts = np.abs(direction[:size]) * np.sqrt(mean_squares)
     return np.flatnonzero((parts > _INVOLVED * parts.max()) & (precision[:size] == 0)).tolist()
 
 
