@@ -193,10 +193,7 @@ def test_complete_separation_is_finite_and_said(formula):
     assert ((found.estimate > 0) == response).mean() > 0.97
 
 
-HEAVY_TAIL = pytest.mark.xfail(strict=True, reason="only the heavy tail of delta's prior holds a curve that separates")
-
-
-@pytest.mark.parametrize("formula", ["line ~ x + b", "line ~ s(x)", pytest.param("band ~ s(u)", marks=HEAVY_TAIL)])
+@pytest.mark.parametrize("formula", ["line ~ x + b", "line ~ s(x)", "band ~ s(u)"])
 def test_complete_separation_stays_within_bounds(formula):
     assert np.abs(separated(formula)[0]).max(axis=None) < 500
 
@@ -269,3 +266,22 @@ def test_steps_on_the_working_model_save_visits_to_the_rows_and_change_nothing(f
     assert few < len(visits) - few
     assert np.abs((quick.estimate - plain.estimate) / plain.sd).max() < 0.05
     np.testing.assert_allclose(quick.sd, plain.sd, rtol=0.02)
+
+
+@pytest.mark.parametrize("seed", [2, 82, 92])
+def test_a_level_with_no_events_is_found_while_a_delta_still_creeps(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"a": rng.random(3000), "c": rng.lognormal(size=3000), "none": 1 * (np.arange(3000) < 300)})
+    rows["y"] = rng.binomial(1, expit(np.sin(20 * rows.a) / 5 + np.tanh(rows.c))) * (1 - rows.none)
+    with pytest.warns(sb.FitWarning, match="separation: 'none' can"):
+        sb.fit_mean("y ~ none + s(a) + s(c)", rows, family="binomial")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stretch_with_no_events_stays_within_bounds(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"a": rng.random(3000)}).assign(y=lambda d: rng.poisson(1, 3000) * (d.a > 0.3))
+    with pytest.warns(sb.FitWarning, match=r"separation: 's\(a\)'"):
+        fit = sb.fit_mean("y ~ s(a)", rows, family="poisson")
+    none, some = fit.predict({"a": [0.1, 0.7]}, scale="link").estimate
+    assert -20 < none < np.log(3 / 900) and some == pytest.approx(0, abs=0.3)

@@ -17,7 +17,7 @@ _SAFE_MOVE = 1.0  # no curvature grows faster than exp(move), so a Newton step t
 _HALVINGS = 40
 _SETTLED_FAMILY = 1e-3
 _SMALL_GAIN = 1e-3
-_NO_GAIN = 1e-6
+_NO_GAIN, _NO_WEIGHT = 1e-6, 1e-9
 _LEAST_NOISE = 1e-14  # against the mean curvature: data without noise still need a penalty
 
 
@@ -96,7 +96,10 @@ class FamilyLikelihood:
 
     def settled(self, step: Step, smoothing_change: float) -> bool:
         # Along a direction that separates the responses, each step gains ever less but still moves its rows by about 1.
-        self.unbounded = step.gain < _NO_GAIN and self.running
+        # A delta that creeps can keep up the whole gain until those rows' weights are lost to rounding.
+        self.unbounded = self.running and (
+            step.gain < _NO_GAIN or self.weights[np.abs(self.moves) > _SAFE_MOVE / 2].sum() < _NO_WEIGHT
+        )
         steady = step.gain < _SMALL_GAIN and self._furthest < _SAFE_MOVE / 10
         return self.unbounded or (steady and smoothing_change < SETTLED and self._change < 1)
 

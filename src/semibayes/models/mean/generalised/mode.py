@@ -15,7 +15,7 @@ from semibayes.models.mean.penalised import cluster_intercepts, shared_informati
 WEAK_SD = 2.5  # of the change in the predictor that a separating term makes
 _MOST_STEPS = 200
 _NO_WEIGHT = 1e-7  # against the average row
-_INVOLVED = 1e-3  # of the largest part in a separating direction
+_INVOLVED = 0.05  # of the largest part in a separating direction: any lesser one that separates runs again
 
 
 @dataclass(frozen=True)
