@@ -99,10 +99,18 @@ def _sample(targets: list[Target], fits: list[Approximation], chains: Chains, wo
 
     samplers = workers.map(sampler, targets, fits)
     runs = run(samplers)
-    # There the approximation was a poor map, as with two modes. Gibbs is slower, but needs none.
-    for index in [index for index, one in enumerate(runs) if samplers[0].may_stick and one.stuck]:
-        runs[index] = max(runs[index], *run([GibbsSampler(targets[index], fits[index])]), key=lambda one: one.ess)
+    # There the approximation was a poor map, as with two modes. The draws give a better one, and Gibbs needs none.
+    for kind in (HMCSampler, GibbsSampler) if samplers[0].may_stick else ():
+        for index in [index for index, one in enumerate(runs) if one.stuck]:
+            again = kind(targets[index], _about_draws(targets[index], fits[index], runs[index]))
+            runs[index] = max(runs[index], *run([again]), key=lambda one: (not one.stuck, one.ess))
     return equally_long(runs, design.basis)
+
+
+def _about_draws(target: Target, fit: Approximation, run: Run) -> Approximation:
+    """The approximation, made again where the chains went. One pass leaves the smoothing as they had it."""
+    mean, log_delta = run.draws.coordinates.mean(axis=(0, 1)), np.log(run.draws.delta2).mean(axis=(0, 1)) / 2
+    return approximate(target, Start(mean, log_delta, fit.curvature, fit.sigma), passes=1)
 
 
 def _with_draws(posterior: Posterior, design: DesignMatrix, runs: list[Run]) -> Posterior:
