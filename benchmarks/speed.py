@@ -1,10 +1,12 @@
 """The default fit's time against qgam, through each interface; two cores against one; and ten million rows."""
 
+import compileall
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -15,7 +17,7 @@ from common import FORMULA, duration, heading, median_seconds, paper_data, r_sec
 import semibayes as sb
 
 REPEATS = {200: 9, 2_000: 9, 20_000: 5, 200_000: 3}
-MANY = np.arange(1, 20) / 20
+MANY, MOST = np.arange(1, 20) / 20, np.arange(1, 100) / 100
 WAGES = "log(wage) ~ ethnicity + smsa + parttime + s(experience) + s(experience, by=education)"
 R_WAGES = f"""
     suppressMessages(library(qgam))
@@ -50,20 +52,21 @@ def against_qgam(path):
 
 
 def many_quantiles(path):
-    heading("Rows", "mqgam, 19 quantiles", "Default", "Two cores against one")
-    for rows in (200, 2_000, 20_000, 200_000):
-        data, repeats = paper_data(rows), 3 if rows < 100_000 else 1
-        ours, peer = our_seconds(data, MANY, repeats), None
-        if rows <= 20_000:
-            data.to_csv(path, index=False)
-            peer = r_seconds("qgam", f"mqgam({FORMULA}, data = d, qu = (1:19) / 20, discrete = TRUE)", path, 1)
+    heading("Rows", "mqgam, 19 quantiles", "Default", "99 quantiles over three", "Two cores against one")
+    for rows, repeats in REPEATS.items():
+        data = paper_data(rows)
+        data.to_csv(path, index=False)
+        peer = r_seconds("qgam", f"mqgam({FORMULA}, data = d, qu = (1:19) / 20, discrete = TRUE)", path, 1)
+        three, ours, most = (our_seconds(data, taus, repeats) for taus in ([0.1, 0.5, 0.9], MANY, MOST))
         gain = ours / our_seconds(data, MANY, repeats, 2)
-        shown = duration(ours) + (f" ({peer / ours:.1f}x)" if peer else "")
-        row(f"{rows:,}", duration(peer) if peer else "not run", shown, f"{gain:.2f}x")
+        row(
+            f"{rows:,}", duration(peer), f"{duration(ours)} ({peer / ours:.0f}x)", f"{most / three:.2f}", f"{gain:.2f}x"
+        )
 
 
 def command_line(path):
     sb.example("wages").to_csv(path, index=False)
+    compileall.compile_dir(Path(sb.__file__).parent, quiet=1)  # as installing does
     command = [sys.executable, "-m", "semibayes", "quantile", str(path), WAGES, "--tau", "0.1,0.5,0.9"]
     ours = median_seconds(lambda _: subprocess.run(command, check=True, capture_output=True), 5)
     peer = median_seconds(lambda _: run_r(R_WAGES, path), 3)
@@ -73,14 +76,17 @@ def command_line(path):
 
 def huge_fit(rows):
     """Seconds, and the whole process's peak memory in GB: Python, the libraries and the data included."""
-    data, start = paper_data(rows), time.perf_counter()
+    warnings.simplefilter("ignore")
+    data = paper_data(rows)
+    data.loc[::100, "x1"] = data.loc[1::100, "u"] = np.nan
+    start = time.perf_counter()
     sb.fit_quantile(FORMULA, data, seed=1)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
 
 
 def huge():
-    heading("Rows", "Default fit, two cores", "Peak memory")
+    heading("Rows, 2% of them incomplete", "Default fit, two cores", "Peak memory")
     for rows in (1_000_000, 10_000_000):
         with ProcessPoolExecutor(1, get_context("forkserver")) as process:  # which does not inherit this one's peak
             seconds, gigabytes = process.submit(huge_fit, rows).result()

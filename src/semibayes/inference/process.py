@@ -133,7 +133,7 @@ class QuantileProcess:
             flat = draws.coefficients.reshape(len(taus), -1, len(self.offset))
             mean, covariance = flat.mean(axis=1), np.array([np.cov(values.T) for values in flat])
         else:
-            mean, covariance = weights @ self.level_means, np.array([self._covariance(row) for row in weights])
+            mean, covariance = weights @ self.level_means, self._covariances(weights)
         convergence = None
         if self.chains is not None:
             convergence = Convergence(
@@ -187,15 +187,27 @@ class QuantileProcess:
 
     def _between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The covariance of the raw coefficients at one shape with those at another."""
-        size, directions = len(self.covariance.dense), self.directions
-        dense = directions[:, self.index[:size]]
-        own = np.bincount(self.index[size:], (first * second)[size:] * self.covariance.variances, directions.shape[1])
-        between = first[:size, None] * self.covariance.dense * second[:size]
-        return dense @ between @ dense.T + (directions * own) @ directions.T
+        size, (dense, faint, index) = len(self.covariance.dense), self._parts
+        own = np.bincount(index, (first * second)[size:] * self.covariance.variances, faint.shape[1])
+        return (dense * first[:size]) @ self.covariance.dense @ (dense * second[:size]).T + (faint * own) @ faint.T
 
-    def _covariance(self, weights: np.ndarray) -> np.ndarray:
-        product = self._between(*[weights @ self.shapes] * 2)
-        return (product + product.T) / 2
+    @cached_property
+    def _parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The dense coordinates' directions; the distinct ones of the rest; and which of those each has."""
+        size = len(self.covariance.dense)
+        distinct, index = np.unique(self.index[size:], return_inverse=True)
+        return self.directions[:, self.index[:size]], self.directions[:, distinct], index
+
+    def _covariances(self, weights: np.ndarray) -> np.ndarray:
+        """For each combination of the levels. Many quantiles share the few pairs of levels that they lie between."""
+        used, out = weights != 0, np.zeros((len(weights), len(self.offset), len(self.offset)))
+        for a, b in np.argwhere(np.triu(used.T @ used)).tolist():
+            if (a, b) not in self._cache:
+                product = self._between(self.shapes[a], self.shapes[b])
+                self._cache[a, b] = (product + product.T) / (2 if a == b else 1)
+            for row in np.flatnonzero(used[:, a] & used[:, b]):
+                out[row] += weights[row, a] * weights[row, b] * self._cache[a, b]
+        return out
 
     def _effects(self, weights: np.ndarray) -> GroupEffects | None:
         if (groups := self.groups) is None:
@@ -228,7 +240,7 @@ class QuantileProcess:
         return self.offset + self._theta_draws @ self._loadings(weights @ self.shapes).T
 
     def _projected(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return projected(self._free_draws(weights), self.constraints, self._covariance(weights))
+        return projected(self._free_draws(weights), self.constraints, self._covariances(weights[None])[0])
 
     def _draws(self, weights: np.ndarray) -> np.ndarray:
         """(chain, draw, column), for a combination of the levels."""

@@ -74,7 +74,7 @@ def run_chains(
     seed: np.random.SeedSequence,
     workers: Workers,
 ) -> list[Run]:
-    """Each sampler's chains, run for as long as they need and thinned to one length. A draw is kept as `stored` numbers.
+    """Each sampler's chains, run as long as they need and thinned to one length. A draw is kept as `stored` numbers.
 
     Convergence is judged on delta^2, sigma, and `basis` times the first coordinates.
     """
