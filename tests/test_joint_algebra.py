@@ -8,6 +8,7 @@ from test_numerics import random_rows
 
 import semibayes as sb
 from semibayes.inference import integration
+from semibayes.inference.rearrangement import in_order
 from semibayes.linalg.covariance import Covariance
 from semibayes.linalg.kronecker import Kronecker
 from semibayes.linalg.matrix import DesignMatrix
@@ -99,6 +100,7 @@ def test_a_shortcut_moves_the_answers_by_a_small_part_of_their_sd(shortcut, resp
     assert np.sqrt(np.mean((quick_sds / sds - 1) ** 2)) < 0.02
 
 
+@pytest.mark.filterwarnings("ignore:The quantiles' equations")
 @pytest.mark.parametrize("damped", [True, False])
 def test_the_deltas_of_a_surface_settle_only_because_they_are_damped(damped, monkeypatch):
     if not damped:
@@ -109,3 +111,16 @@ def test_the_deltas_of_a_surface_settle_only_because_they_are_damped(damped, mon
         rows = simulated(3000, seed)
         sb.fit_quantile("y ~ te(u, v)", rows.assign(y=rows.e + 2 * wave(rows.u) * rows.z))
     assert sum(found) == (4 if damped else 0)
+
+
+def test_crossed_quantiles_become_those_of_their_own_law():
+    rng, levels = np.random.default_rng(2), np.array([0.001, 0.01, 0.1, 0.3, 0.5, 0.75, 0.9, 0.999])
+    quantiles = stats.norm.ppf(levels) + rng.normal(size=(60, 8)) * np.logspace(-2, 1, 60)[:, None]
+    quantiles[::3] = quantiles[::3].round()  # with ties
+    uniform = (np.arange(100_000) + 0.5) / 100_000
+    exact = [np.quantile(np.interp(uniform, levels, row), levels, method="inverted_cdf") for row in quantiles]
+    found = in_order(quantiles, levels)
+    assert (np.diff(found) >= 0).all()
+    np.testing.assert_allclose(found, exact, atol=0.02, rtol=0.01)
+    stray = in_order(np.append(levels[:-1], -1e6)[None], levels)[0]
+    assert stray[4] == pytest.approx(0.5 - 0.1, abs=1e-5)  # a sort would give 0.3

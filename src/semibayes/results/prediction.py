@@ -13,6 +13,7 @@ from semibayes.errors import InputError
 from semibayes.formula import Call, Variable
 from semibayes.inference.posterior import Posterior, Spread
 from semibayes.inference.process import QuantileProcess
+from semibayes.inference.rearrangement import in_order
 from semibayes.inference.scale import row_scales
 from semibayes.linalg.groups import Groups
 from semibayes.linalg.rows import RowMatrix
@@ -114,7 +115,7 @@ def rearranged(
         middle = replace(fit.posterior, delta2=np.median(process.delta2, axis=2))
         quantiles = quantiles + _population_shift(fit.spec, middle, tuple(process.levels), rows, values).T
         effects = groups.times(fit.posterior.groups.mean[0])
-    return process.weights(fit.taus) @ np.sort(quantiles, axis=1).T + effects
+    return process.weights(fit.taus) @ in_order(quantiles, process.levels).T + effects
 
 
 def inverse_of(response: Variable) -> Callable[[np.ndarray], np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 from semibayes.inference.priors import Shrinkage
 from semibayes.linalg.matrix import DesignMatrix
 from semibayes.models.quantile.joint.levels import Grid
+from semibayes.models.quantile.pilot import Pilot
 
 _CAUCHY_SCALE = 0.4  # of a departure's delta, in SDs of the errors
 _LINEAR = 4.0  # a linear term's prior variance over delta^2: its one coefficient is seen far sooner than a curve's many
@@ -86,9 +87,7 @@ def separate(prior: Shrinkage, design: DesignMatrix, grid: Grid) -> Coordinates:
     return _joined(prior, np.eye(design.size), np.eye(len(grid)), pieces, sources)
 
 
-def pooled(
-    prior: Shrinkage, design: DesignMatrix, grid: Grid, pools: np.ndarray | None, error_sd: float, rows: float
-) -> Coordinates:
+def pooled(prior: Shrinkage, design: DesignMatrix, grid: Grid, pools: np.ndarray | None, pilot: Pilot) -> Coordinates:
     """Coordinates with one number in `pools` depart from their location together. With -1 or no `pools`, none do."""
     size, count = design.size, len(grid)
     gram = design.basis.T @ design.gram @ design.basis / len(design)
@@ -104,11 +103,17 @@ def pooled(
     directions, forms, cut = [np.eye(size), constant[:, None]], [np.ones((count, 1)), np.eye(count)], False
     if pools is not None:
         chosen = [np.flatnonzero(pools == pool) for pool in np.unique(pools[pools >= 0])]
-        terms = [_Term.of(some, penalties.sum(axis=0), prior.fixed[:size], gram, constant) for some in chosen]
+        # A factor's levels share a delta. Unless each departs in its own scale, tight ones hold back wide ones' tails.
+        typical, penalty = float(np.exp(np.log(pilot.scales).mean())), penalties.sum(axis=0)
+        relative = design.without_groups().curvature((typical / pilot.scales) ** 2).dense / len(design)
+        terms = [
+            _Term.of(some, penalty, prior.fixed[:size], gram if penalty[some].any() else relative, constant)
+            for some in chosen
+        ]
         directions += [term.directions for term in terms]
         shapes, informations = zip(*_part_shapes(grid), strict=True)
         forms += shapes
-        departures, cut = _departures(terms, size + 1, count + 1, informations, error_sd, rows)
+        departures, cut = _departures(terms, size + 1, count + 1, informations, error_sd_of(grid) * typical, pilot.rows)
         pieces += departures
     return _joined(prior, np.hstack(directions), np.hstack(forms), pieces, np.arange(len(penalties))[None], cut)
 
@@ -137,7 +142,7 @@ def _constant(design: DesignMatrix, gram: np.ndarray, flat: np.ndarray) -> np.nd
 
 @dataclass(frozen=True)
 class _Term:
-    """The directions in which a term departs from its location, each of unit size over the rows.
+    """The directions in which a term departs from its location, each of unit size in the metric `gram`.
 
     They are orthogonal to the constant, and the bent ones to the free ones. So a factor's baseline, and whether a
     curve holds its own constant, make no difference.
@@ -155,7 +160,7 @@ class _Term:
         flat, bent = chosen[penalty[chosen] == 0], chosen[penalty[chosen] > 0]
         directions = np.zeros((len(gram), len(chosen)))
         directions[np.concatenate([flat, bent]), np.arange(len(chosen))] = 1
-        directions -= np.outer(constant, constant @ gram @ directions)
+        directions -= np.outer(constant, constant @ gram @ directions / (constant @ gram @ constant or 1))
         free, waves = directions[:, : len(flat)], directions[:, len(flat) :]
         lengths = np.sqrt(gram.diagonal()[flat])
         sizes, turn = np.linalg.eigh(free.T @ gram @ free / lengths / lengths[:, None])

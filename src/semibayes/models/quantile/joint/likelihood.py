@@ -21,7 +21,7 @@ from semibayes.models.quantile.pilot import Pilot
 from semibayes.models.quantile.problem import Problem
 
 _BLUR_POINTS = (2, 3, 5)  # at these the blur is taken from the posterior; then it stays, so that all can settle
-_FEWEST_POINTS, _MOST_POINTS = 3, 10  # at which the equations are linearised
+_FEWEST_POINTS, _MOST_POINTS = 3, 25  # at which the equations are linearised
 _NEAR_GAIN = 0.05  # for each degree of freedom: the posterior's mean is so near that the linearisation will do
 _CORRECTED_GAIN = 0.05  # a correction ends at that share of its step's gain
 _LEAST_GAIN = 0.3  # for each degree of freedom: a shorter step is corrected no more closely
@@ -132,6 +132,8 @@ class JointLikelihood:
         self.precision, information = step.precision, self.weighting.information
         # The first step only shows the deltas their sizes, so the rows need not see where it leads.
         if self._final or not (step.index or self._steep):
+            if self._final and self.distance >= _NEAR_GAIN:  # the points ran out, so this step is unchecked too
+                self.distance = max(self.distance, step.gain / max(step.edf, 1))
             self._score = self._score - information.times(step.direction)
             return step.direction
         self._steep |= self._points > _TRIAL_POINTS and self.distance > _CIRCLING

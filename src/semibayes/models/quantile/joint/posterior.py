@@ -18,7 +18,7 @@ from semibayes.inference.selection import Selection
 from semibayes.linalg.covariance import Covariance
 from semibayes.linalg.roots import covariance_root
 from semibayes.linalg.workers import Workers
-from semibayes.models.quantile.joint.coordinates import Coordinates, error_sd_of, pooled, separate
+from semibayes.models.quantile.joint.coordinates import Coordinates, pooled, separate
 from semibayes.models.quantile.joint.follow_up import follow_up
 from semibayes.models.quantile.joint.levels import Grid, choose_levels
 from semibayes.models.quantile.joint.likelihood import JointLikelihood
@@ -52,8 +52,7 @@ def joint_posterior(
     if pooling == "none":
         coordinates = separate(problem.prior, design, grid)
     else:
-        error_sd = error_sd_of(grid) * float(np.exp(np.log(pilot.scales).mean()))
-        coordinates = pooled(problem.prior, design, grid, pools if pooling == "learnt" else None, error_sd, pilot.rows)
+        coordinates = pooled(problem.prior, design, grid, pools if pooling == "learnt" else None, pilot)
     if sampling is not None:
         checked_draws(sampling, NormalSampler.draws, len(coordinates))
     # Beside a point mass the departures are large, and a search from small ones would stop short.

@@ -56,8 +56,8 @@ def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
     weighted = problem.weights is not None and problem.observed is None and not likelihood.groups
     if not (likelihood.checked or weighted or likelihood.apart):
         return None
-    if likelihood.checked and _gaps(likelihood, grid.nearest(0.1, 0.3, 0.5, 0.7, 0.9))[1]:
-        gaps, share = _gaps(likelihood, np.arange(len(grid)))
+    if likelihood.checked and _binned_grams(likelihood, grid.nearest(0.1, 0.3, 0.5, 0.7, 0.9))[1]:
+        seen, share = _binned_grams(likelihood, np.arange(len(grid)))
     shares = np.diff(grid.levels, prepend=0, append=1)
     if weighted:
         shares = summed(problem.design.rows, lambda rows: (_binned(likelihood.at, rows).sum(axis=0),))[0]
@@ -66,7 +66,7 @@ def _independent(likelihood: JointLikelihood) -> np.ndarray | None:
     if not share:
         return _kronecker_meat(likelihood, bins.T * shares @ bins)
     scores, basis = likelihood.instruments.mixed(bins).swapaxes(0, 1), problem.design.basis
-    grams = shares[:, None, None] * likelihood.gram + share * (basis.T @ gaps @ basis)
+    grams = (1 - share) * shares[:, None, None] * likelihood.gram + share * (basis.T @ seen @ basis)
     return reduce(np.add, (own @ gram @ own.T for own, gram in zip(scores, grams, strict=True)))
 
 
@@ -76,15 +76,15 @@ def _binned(at: Indicators, rows: slice) -> np.ndarray:
     return (np.diff(below, axis=0, prepend=0, append=1) * at.problem.mass[rows] ** 2).T
 
 
-def _gaps(likelihood: JointLikelihood, some: np.ndarray) -> tuple[np.ndarray, float]:
-    """The raw G of each bin between some levels, less its share of the whole. Also how much of that is evident."""
+def _binned_grams(likelihood: JointLikelihood, some: np.ndarray) -> tuple[np.ndarray, float]:
+    """The raw G of each bin between some levels. Also how far they evidently differ from shares of the whole."""
     problem, design, at = likelihood.problem, likelihood.problem.design, likelihood.at.take(some)
-    (gaps,) = summed(design.rows, lambda rows: (design.rows.take(rows).grams(_binned(at, rows)),))
-    whole, location = gaps.sum(axis=0), likelihood.pilot.location
-    gaps -= gaps[:, :1, :1] / whole[0, 0] * whole  # column 0 is all ones
-    sizes = squared_sizes(gaps[:-1].cumsum(axis=0), design.basis @ location.precision.covariance @ design.basis.T)
+    (grams,) = summed(design.rows, lambda rows: (design.rows.take(rows).grams(_binned(at, rows)),))
+    below, location = grams.cumsum(axis=0), likelihood.pilot.location
+    gaps = below[:-1] - below[:-1, :1, :1] / below[-1, 0, 0] * below[-1]  # column 0 is all ones
+    sizes = squared_sizes(gaps, design.basis @ location.precision.covariance @ design.basis.T)
     size = np.average(sizes / (at.levels * (1 - at.levels)), weights=np.gradient(at.levels))
-    return gaps, float(evident_share(size, np.sum(problem.mass**4 * location.variances**2)))
+    return grams, float(evident_share(size, np.sum(problem.mass**4 * location.variances**2)))
 
 
 def _clustered(likelihood: JointLikelihood, clusters: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float]:
