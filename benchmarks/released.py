@@ -7,31 +7,28 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import numpy as np
 from common import duration, heading, median_seconds, row
-from shapes import HUNDRED_COLUMNS, TEN_CURVES, wide_data
+from shapes import HUNDRED_COLUMNS, SIZES, TEN_CURVES, wide_data
 
 import semibayes as sb
 
 RELEASE = "b89bcd7"
-#: Each formula, and the numbers of rows to try it on.
 MODELS = {
-    "10 curves": (TEN_CURVES, (10_000, 100_000)),
-    "100 linear columns": (HUNDRED_COLUMNS, (10_000, 100_000)),
-    "A factor `by`, 20 levels": ("y ~ s(u, by=level)", (10_000, 100_000)),
-    "140 levels, near the limit of 3,000 coefficients": ("y ~ s(u, by=fine)", (30_000,)),
+    "10 curves": TEN_CURVES,
+    "100 linear columns": HUNDRED_COLUMNS,
+    "A factor `by`, 20 levels": "y ~ s(u, by=level)",
 }
-CASES = [(name, formula, rows) for name, (formula, sizes) in MODELS.items() for rows in sizes]
+CASES = [(name, formula, rows) for name, formula in MODELS.items() for rows in SIZES]
 
 
 def seconds(formula, rows):
-    data = wide_data(rows).assign(fine=np.random.default_rng(1).integers(140, size=rows).astype(str))
+    data = wide_data(rows)
 
     def fit(formula):
         sb.fit_quantile(formula, data, [0.1, 0.5, 0.9], method="fast", sampling=sb.Sampling(threads=1))
 
     fit("y ~ x1 + s(u)")  # loads or compiles the kernels
-    return median_seconds(lambda _: fit(formula), 1 if "fine" in formula else 5)
+    return median_seconds(lambda _: fit(formula), 3)
 
 
 def main():

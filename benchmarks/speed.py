@@ -76,7 +76,7 @@ def command_line(path):
 
 def huge_fit(rows):
     """Seconds, and the whole process's peak memory in GB: Python, the libraries and the data included."""
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore")  # of the incomplete rows
     data = paper_data(rows)
     data.loc[::100, "x1"] = data.loc[1::100, "u"] = np.nan
     start = time.perf_counter()
@@ -94,6 +94,7 @@ def huge():
 
 
 def main():
+    warnings.simplefilter("ignore")
     estimator_seconds(paper_data(200), 0.5, 1)  # loads or compiles the kernels
     with tempfile.TemporaryDirectory() as folder:
         for table in (against_qgam, many_quantiles, command_line):
